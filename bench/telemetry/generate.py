@@ -93,7 +93,8 @@ def events(rng: np.random.Generator, keys: Keys, ids: np.ndarray, total_rows: in
             "error_code": keys.error_codes.take(with_nulls(rng, hot_ranks(rng, [0.8], ERROR_CODES, rows), 0.75)),
             "status": pa.array(list(STATUSES)).take(rng.choice(len(STATUSES), rows, p=list(STATUSES.values()))),
             "latency_ms": with_nulls(rng, milliseconds(rng, 80, rows), 0.05),
-            "payload_bytes": with_nulls(rng, rng.integers(64, 65_536, rows, dtype=np.int32), 0.02),
+            # 64 bits, because Polars lets a sum of 32-bit integers wrap.
+            "payload_bytes": with_nulls(rng, rng.integers(64, 65_536, rows), 0.02),
             "cost": decimals(rng.integers(1, 20_000, rows), 10, 4),
         }
     )
