@@ -40,9 +40,8 @@ def differ_only_by_rounding(ours: object, theirs: object) -> bool:
     """Whether two numbers are within one unit of the last place that both keep."""
     if not isinstance(ours, Decimal) or not isinstance(theirs, Decimal | float):
         return False
-    numbers = [ours, Decimal(theirs)]
-    last_place = max(int(number.as_tuple().exponent) for number in numbers)
-    return abs(numbers[0] - numbers[1]) <= Decimal(10) ** last_place
+    last_place = max(int(number.as_tuple().exponent) for number in (ours, theirs) if isinstance(number, Decimal))
+    return abs(ours - Decimal(theirs)) <= Decimal(10) ** last_place
 
 
 def first_difference(ours: Path, theirs: Path, rounded_columns: frozenset[str]) -> str | None:
