@@ -6,13 +6,11 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::measures::{Verdict, skew_ratio};
+
 /// The version of the JSON form.
 pub const REPORT_VERSION: u32 = 1;
 
-/// The skew ratio cannot exceed the task count, so fewer tasks than this cannot show skew.
-const FEWEST_TASKS_TO_JUDGE: usize = 6;
-/// The skew ratio above which a stage needs attention.
-const SKEWED_RATIO: f64 = 5.0;
 /// A busiest task below this is over in no time, however uneven its stage.
 const FEWEST_ROWS_TO_JUDGE: u64 = 1_000;
 
@@ -22,7 +20,7 @@ pub struct Report {
     pub version: u32,
     /// The shuffle tasks that the plan was made for; `None` for the local plan, whose threads share memory.
     pub partitions: Option<usize>,
-    /// See [`load`]. `None` for the local plan.
+    /// The most shuffle rows that any task reads, over an even share of the largest table. `None` for the local plan.
     pub load: Option<f64>,
     pub wall_seconds: f64,
     /// A stage comes after the stages that it reads.
@@ -127,9 +125,7 @@ impl Task {
 impl Stage {
     /// The busiest task's rows over the mean; 1 for a stage that read nothing.
     pub fn skew_ratio(&self) -> f64 {
-        let total: u64 = self.tasks.iter().map(Task::rows_read).sum();
-        let busiest = self.tasks.iter().map(Task::rows_read).max().unwrap_or(0);
-        if total == 0 { 1.0 } else { busiest as f64 * self.tasks.len() as f64 / total as f64 }
+        skew_ratio(&self.tasks.iter().map(Task::rows_read).collect::<Vec<_>>())
     }
 
     /// The most shuffle rows that one task reads.
@@ -139,14 +135,7 @@ impl Stage {
 
     /// Whether the stage reads a shuffle so unevenly that it deserves a finding.
     pub fn has_skewed_shuffle(&self) -> bool {
-        self.tasks.len() >= FEWEST_TASKS_TO_JUDGE
-            && self.most_shuffle_rows() >= FEWEST_ROWS_TO_JUDGE
-            && self.skew_ratio() > SKEWED_RATIO
+        self.most_shuffle_rows() >= FEWEST_ROWS_TO_JUDGE
+            && Verdict::of(self.skew_ratio(), self.tasks.len()) >= Verdict::Attention
     }
-}
-
-/// The most shuffle rows that any task reads, over an even share of the largest table.
-pub fn load(stages: &[Stage], largest_table_rows: u64, partitions: usize) -> f64 {
-    let busiest = stages.iter().map(Stage::most_shuffle_rows).max().unwrap_or(0);
-    busiest as f64 * partitions as f64 / largest_table_rows.max(1) as f64
 }

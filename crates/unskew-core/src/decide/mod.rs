@@ -1,5 +1,29 @@
 //! Fixes as plain values, and the cost model that chooses them.
+//!
+//! A planner gathers facts about a query, asks here, and renders the answer. Whatever the facts say, every answer is
+//! legal, so wrong facts cost only time.
 
+mod join;
+mod pre_aggregate;
 mod strategy;
 
+pub use join::{BroadcastDeclined, JoinFacts, JoinFix, JoinInput, JoinKeys, Side};
+pub use pre_aggregate::{Grouping, JoinGrowth, PreAggregateDeclined};
 pub use strategy::Strategy;
+
+/// What a plan is made for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Target {
+    pub strategy: Strategy,
+    /// Shuffle tasks that share no memory; `None` for threads that do.
+    pub partitions: Option<usize>,
+    /// The most decoded bytes that one fix may broadcast.
+    pub broadcast_limit: u64,
+    /// The rows that a task should get, where the user has said.
+    pub target_rows: Option<u64>,
+}
+
+/// The broadcast limit where the user names none: 1 GB, or less where `memory` could not hold the table and its index.
+pub fn default_broadcast_limit(memory: Option<u64>) -> u64 {
+    memory.map_or(u64::MAX, |bytes| bytes / 4).min(1_000_000_000)
+}
