@@ -1,0 +1,138 @@
+//! A planned query, and the account of its run.
+
+mod key_sample;
+mod local;
+mod meter;
+mod operators;
+mod stages;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use unskew_core::report::{Finding, FindingKind, Fix, REPORT_VERSION, SampledKey, Stage};
+use unskew_core::{Report, Strategy, load};
+
+use self::stages::MeteredStages;
+use crate::Options;
+use crate::extension::uses_our_operators;
+use crate::plan::Notes;
+use crate::size::estimated_rows;
+
+/// A query that is ready to run, once. Clones share the run, so one can watch while another reads.
+#[derive(Clone)]
+pub struct Job(Arc<Planned>);
+
+struct Planned {
+    plan: Arc<dyn ExecutionPlan>,
+    context: Arc<TaskContext>,
+    options: Options,
+    notes: Notes,
+    /// `None` for the local plan: a meter between two of our operators would keep them from fusing.
+    meters: Option<MeteredStages>,
+    /// The rows of each table that the plan reads.
+    table_rows: Vec<Option<u64>>,
+    started: Instant,
+}
+
+/// What a run has done so far.
+#[derive(Default)]
+struct Account {
+    stages: Vec<Stage>,
+    findings: Vec<Finding>,
+    broadcasts: Vec<Fix>,
+}
+
+/// What a stage does with the shuffles that it reads.
+#[derive(Clone, Default)]
+struct Reader {
+    operator: &'static str,
+    keys: Vec<String>,
+}
+
+impl Account {
+    /// Adds a stage under the next id, and a finding if it is skewed.
+    fn push(&mut self, stage: Stage, skew: impl FnOnce() -> Option<(Reader, Vec<SampledKey>)>) {
+        let stage = Stage { id: self.stages.len(), ..stage };
+        if stage.has_skewed_shuffle()
+            && let Some((reader, hot_keys)) = skew()
+        {
+            self.findings.push(Finding {
+                kind: FindingKind::SkewedShuffle,
+                stage: stage.id,
+                operator: reader.operator.to_owned(),
+                keys: reader.keys,
+                hot_keys,
+                skew_ratio: stage.skew_ratio(),
+            });
+        }
+        self.stages.push(stage);
+    }
+}
+
+impl Job {
+    pub(crate) fn new(
+        plan: Arc<dyn ExecutionPlan>,
+        notes: Notes,
+        context: Arc<TaskContext>,
+        options: Options,
+        started: Instant,
+    ) -> Result<Self> {
+        let table_rows = operators::scans(&plan).into_iter().map(|scan| estimated_rows(scan.as_ref())).collect();
+        let (plan, meters) = if uses_our_operators(&options) {
+            (plan, None)
+        } else {
+            let (plan, meters) = MeteredStages::insert(plan, &options)?;
+            (plan, Some(meters))
+        };
+        Ok(Self(Arc::new(Planned { plan, context, options, notes, meters, table_rows, started })))
+    }
+
+    pub fn plan(&self) -> Arc<dyn ExecutionPlan> {
+        Arc::clone(&self.0.plan)
+    }
+
+    pub fn context(&self) -> Arc<TaskContext> {
+        Arc::clone(&self.0.context)
+    }
+
+    /// Runs the query.
+    pub fn stream(&self) -> Result<SendableRecordBatchStream> {
+        execute_stream(self.plan(), self.context())
+    }
+
+    /// What the user should be told about the plan, such as a forced strategy that could not be followed.
+    pub fn notices(&self) -> Vec<String> {
+        self.0.notes.notices.clone()
+    }
+
+    /// The rows read from tables so far, and how many they hold, where that is known.
+    pub fn progress(&self) -> (u64, Option<u64>) {
+        let read = self.0.meters.as_ref().map_or_else(|| local::rows_read(&self.0.plan), MeteredStages::rows_read);
+        (read, self.0.table_rows.iter().copied().sum())
+    }
+
+    /// The account of the run. Its wall time runs from the start of planning until this call.
+    pub fn report(&self) -> Report {
+        let Planned { plan, options, notes, meters, table_rows, started, .. } = self.0.as_ref();
+        let account = meters.as_ref().map_or_else(|| local::account(plan), |meters| meters.account(&options.timezone));
+        let load = options.partitions.map(|partitions| {
+            let busiest = account.stages.iter().map(Stage::most_shuffle_rows).max().unwrap_or(0);
+            let read = account.stages.iter().map(|stage| stage.tasks.iter().map(|task| task.input_rows).sum());
+            load(busiest, table_rows.iter().flatten().copied().chain(read).max().unwrap_or(0), partitions)
+        });
+        // Under `off` only a join without keys is broadcast, because it cannot run any other way.
+        let broadcasts = account.broadcasts.into_iter().filter(|_| options.strategy != Strategy::Off);
+        Report {
+            version: REPORT_VERSION,
+            partitions: options.partitions,
+            load,
+            wall_seconds: started.elapsed().as_secs_f64(),
+            fixes: notes.fixes.iter().cloned().chain(broadcasts).collect(),
+            stages: account.stages,
+            findings: account.findings,
+        }
+    }
+}

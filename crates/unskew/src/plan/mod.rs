@@ -1,0 +1,151 @@
+//! The planner: from an optimised logical plan to a physical plan with the skew gone.
+//!
+//! Each fix recognises a shape, gathers [`Evidence`], asks `unskew_core::decide`, and rewrites the logical plan into
+//! stock nodes. Every pass leaves a plan that any DataFusion planner can run.
+
+mod estimate;
+mod evidence;
+mod join_mark;
+mod lineage;
+mod place_joins;
+mod placement_rules;
+mod pre_aggregate;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::Session;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
+use datafusion::execution::context::QueryPlanner;
+use datafusion::execution::memory_pool::MemoryLimit;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use futures::future::BoxFuture;
+use unskew_core::Strategy;
+use unskew_core::decide::{PreAggregateDeclined, Target, default_broadcast_limit};
+use unskew_core::report::{Fix, FixKind};
+
+use self::evidence::Evidence;
+pub(crate) use self::placement_rules::{CopiedSide, add_placement_rules};
+use crate::Options;
+
+/// What the planner has to tell about a plan.
+#[derive(Debug, Default)]
+pub(crate) struct Notes {
+    /// Fixes that the physical plan does not show by itself.
+    pub(crate) fixes: Vec<Fix>,
+    pub(crate) notices: Vec<String>,
+}
+
+impl Notes {
+    fn notice(&mut self, notice: String) {
+        if !self.notices.contains(&notice) {
+            self.notices.push(notice);
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Planner {
+    options: Options,
+    /// The session's own planner, if it had one.
+    inner: Option<Arc<dyn QueryPlanner + Send + Sync>>,
+}
+
+impl Planner {
+    pub(crate) fn new(options: Options, inner: Option<Arc<dyn QueryPlanner + Send + Sync>>) -> Self {
+        Self { options, inner }
+    }
+
+    pub(crate) async fn plan(
+        &self,
+        plan: &LogicalPlan,
+        state: &dyn Session,
+    ) -> Result<(Arc<dyn ExecutionPlan>, Notes)> {
+        let mut planning =
+            Planning { target: self.target(state), evidence: Evidence::new(state), notes: Notes::default(), names: 0 };
+        let mut plan = plan.clone();
+        for pass in [Pass::PreAggregate, Pass::PlaceJoins] {
+            plan = planning.rewrite_up(pass, plan).await?;
+        }
+        let mut notes = planning.notes;
+        let pre_aggregated = notes.fixes.iter().any(|fix| fix.kind == FixKind::PreAggregate);
+        if self.options.strategy == Strategy::PreAggregate && !pre_aggregated && notes.notices.is_empty() {
+            notes.notice(pre_aggregate::notice(&PreAggregateDeclined::NoAggregateOverJoin));
+        }
+        let plan = match &self.inner {
+            Some(inner) => inner.create_physical_plan(&plan, state).await?,
+            None => DefaultPhysicalPlanner::default().create_physical_plan(&plan, state).await?,
+        };
+        Ok((plan, notes))
+    }
+
+    fn target(&self, state: &dyn Session) -> Target {
+        let memory = match state.runtime_env().memory_pool.memory_limit() {
+            MemoryLimit::Finite(bytes) => Some(bytes as u64),
+            MemoryLimit::Infinite | MemoryLimit::Unknown => None,
+        };
+        Target {
+            strategy: self.options.strategy,
+            partitions: self.options.partitions,
+            broadcast_limit: self.options.broadcast_limit.unwrap_or_else(|| default_broadcast_limit(memory)),
+            target_rows: self.options.target_rows,
+        }
+    }
+}
+
+#[async_trait]
+impl QueryPlanner for Planner {
+    async fn create_physical_plan(&self, plan: &LogicalPlan, state: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self.plan(plan, state).await?.0)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Pass {
+    PreAggregate,
+    /// Last, because it fixes each join's inputs in place.
+    PlaceJoins,
+}
+
+/// The planning of one query.
+struct Planning<'a> {
+    target: Target,
+    evidence: Evidence<'a>,
+    notes: Notes,
+    /// How many columns the fixes have added, which keeps their names apart.
+    names: usize,
+}
+
+impl Planning<'_> {
+    /// Applies `pass` to every node, subqueries included, from the leaves up. DataFusion's own walks cannot await.
+    fn rewrite_up(&mut self, pass: Pass, plan: LogicalPlan) -> BoxFuture<'_, Result<LogicalPlan>> {
+        Box::pin(async move {
+            let mut below = Vec::new();
+            let mut collect = |input: &LogicalPlan| {
+                below.push(input.clone());
+                Ok(TreeNodeRecursion::Continue)
+            };
+            plan.apply_subqueries(&mut collect)?;
+            plan.apply_children(&mut collect)?;
+
+            let mut rewritten = Vec::with_capacity(below.len());
+            for input in below {
+                rewritten.push(self.rewrite_up(pass, input).await?);
+            }
+            let mut rewritten = rewritten.into_iter();
+            let mut replace = |input| Ok(Transformed::yes(rewritten.next().unwrap_or(input)));
+            let plan = plan.map_subqueries(&mut replace)?.data.map_children(&mut replace)?.data;
+
+            match (pass, plan) {
+                (Pass::PreAggregate, LogicalPlan::Aggregate(aggregate)) => {
+                    Ok(Box::pin(self.pre_aggregate(aggregate)).await)
+                }
+                (Pass::PlaceJoins, LogicalPlan::Join(join)) => Box::pin(self.place_join(join)).await,
+                (_, other) => Ok(other),
+            }
+        })
+    }
+}

@@ -1,0 +1,73 @@
+//! Spark SQL over files, with unskew's fixes and operators.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::time::Instant;
+
+use datafusion::common::internal_datafusion_err;
+use datafusion::error::Result;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::prelude::SessionConfig;
+use unskew_io::{Catalog, open_table};
+use unskew_sql::{Query, TableName, with_spark_semantics};
+
+use crate::plan::Planner;
+use crate::{Job, Options, UnskewExt};
+
+/// Runs Spark SQL on the tables of a [`Catalog`].
+pub struct Session {
+    options: Options,
+    catalog: Catalog,
+    state: SessionState,
+}
+
+impl Session {
+    pub fn new(options: Options, catalog: Catalog) -> Result<Self> {
+        let mut runtime = RuntimeEnvBuilder::new();
+        if let Some(bytes) = options.memory_limit.or_else(default_memory_limit) {
+            runtime = runtime.with_memory_limit(bytes, 1.0);
+        }
+        let builder =
+            SessionStateBuilder::new().with_config(SessionConfig::new()).with_runtime_env(runtime.build_arc()?);
+        let state = with_spark_semantics(builder, &options.timezone)?.with_unskew(options.clone()).build();
+        Ok(Self { options, catalog, state })
+    }
+
+    pub fn state(&self) -> &SessionState {
+        &self.state
+    }
+
+    /// Opens the query's tables and plans it, with Spark's semantics applied and nothing optimised.
+    pub async fn logical_plan(&self, query: &Query) -> Result<LogicalPlan> {
+        let mut tables = HashMap::new();
+        for name in query.tables() {
+            let table = match &name {
+                TableName::Name(name) => self.catalog.open(name, &self.state).await?,
+                TableName::Path(path) => open_table(path, &self.state).await?,
+            };
+            tables.insert(name, table);
+        }
+        query.plan(&self.state, &tables)
+    }
+
+    /// Chooses the query's fixes, and makes it ready to run once.
+    pub async fn prepare(&self, query: &Query) -> Result<Job> {
+        let started = Instant::now();
+        let plan = self.state.optimize(&self.logical_plan(query).await?)?;
+        let planner: &dyn Any = self.state.query_planner().as_ref();
+        let planner: &Planner =
+            planner.downcast_ref().ok_or_else(|| internal_datafusion_err!("the session lost unskew's planner"))?;
+        let (plan, notes) = planner.plan(&plan, &self.state).await?;
+        Job::new(plan, notes, self.state.task_ctx(), self.options.clone(), started)
+    }
+}
+
+/// Three quarters of the machine's or container's memory: readers and batches in flight reserve none of theirs.
+fn default_memory_limit() -> Option<usize> {
+    let mut system = sysinfo::System::new().ok()?;
+    system.refresh_memory();
+    let bytes = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
+    usize::try_from(bytes / 4 * 3).ok().filter(|bytes| *bytes > 0)
+}

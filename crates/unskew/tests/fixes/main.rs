@@ -1,0 +1,16 @@
+//! The planner's fixes, its samples and its reports.
+
+#[cfg(test)]
+mod broadcast;
+#[cfg(test)]
+mod library;
+#[cfg(test)]
+mod pre_aggregate;
+#[cfg(test)]
+mod report;
+#[cfg(test)]
+mod same_rows;
+#[cfg(test)]
+mod sample;
+#[cfg(test)]
+mod support;
