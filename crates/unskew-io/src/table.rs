@@ -197,6 +197,14 @@ pub(crate) fn value_bytes(data_type: &DataType) -> usize {
     }
 }
 
+/// The bounds are true, but not offered as exact: DataFusion carries exact bounds through any cast, and would answer
+/// `max(CAST(n AS STRING))` with `10` where there is a `9`. Each file keeps its exact bounds, for skipping it.
 fn total(files: &[PartitionedFile], schema: &TableSchema) -> Result<Statistics> {
-    Statistics::try_merge_iter(files.iter().filter_map(|file| file.statistics.as_deref()), schema.table_schema())
+    let of_files = files.iter().filter_map(|file| file.statistics.as_deref());
+    let mut statistics = Statistics::try_merge_iter(of_files, schema.table_schema())?;
+    for column in &mut statistics.column_statistics {
+        column.min_value = std::mem::take(&mut column.min_value).to_inexact();
+        column.max_value = std::mem::take(&mut column.max_value).to_inexact();
+    }
+    Ok(statistics)
 }

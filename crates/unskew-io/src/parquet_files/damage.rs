@@ -20,10 +20,7 @@ use crate::parallel;
 /// Turns a decoding error from running `plan` into one that names the damaged file, which it finds by decoding the
 /// plan's Parquet files again. Any other error is returned as it is.
 pub async fn name_damaged_file(plan: &dyn ExecutionPlan, error: DataFusionError) -> DataFusionError {
-    let mut causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
-    if !causes
-        .any(|cause| cause.is::<ParquetError>() || matches!(cause.downcast_ref(), Some(ArrowError::ParquetError(_))))
-    {
+    if !is_from_parquet(&error) {
         return error;
     }
     let mut files = BTreeSet::new();
@@ -33,6 +30,11 @@ pub async fn name_damaged_file(plan: &dyn ExecutionPlan, error: DataFusionError)
         .await
         .err()
         .unwrap_or(error)
+}
+
+fn is_from_parquet(error: &DataFusionError) -> bool {
+    std::iter::successors(Some(error as &dyn Error), |&cause| cause.source())
+        .any(|cause| cause.is::<ParquetError>() || matches!(cause.downcast_ref(), Some(ArrowError::ParquetError(_))))
 }
 
 fn add_files(plan: &dyn ExecutionPlan, files: &mut BTreeSet<PathBuf>) {

@@ -50,7 +50,7 @@ impl Footer {
         self.metadata.file_metadata().schema_descr().columns().iter().any(|leaf| leaf.physical_type() == Type::INT96)
     }
 
-    /// Statistics of the column at `place`, read as `data_type`. DataFusion answers `count`, `min` and `max` from
+    /// Statistics of the column at `place`, read as `data_type`. DataFusion counts rows and skips files by
     /// them, so nothing is exact unless every row group vouches for it.
     pub fn statistics(&self, place: Option<usize>, data_type: &DataType) -> ColumnStatistics {
         let fixed_bytes = self.rows() * value_bytes(data_type);

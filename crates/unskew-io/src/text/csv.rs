@@ -11,6 +11,7 @@ use super::blocks::{Block, Problem, TextFile};
 use super::column::{CHANGED, ColumnBuilder};
 use super::csv_header::{self, Header};
 use super::csv_records::{Cell, Dialect, Records};
+use super::numbers::{self, Mark};
 use super::{ColumnSurvey, Layout, Survey, Syntax, TextOptions};
 use crate::format::FileName;
 
@@ -20,34 +21,74 @@ pub(super) fn inspect(file: &TextFile, options: TextOptions, threads: usize) -> 
     let first = file.blocks(Syntax::Json, 0..u64::MAX)?.next().ok_or_else(|| Problem::new("the file is empty"))??;
     let header = csv_header::find(&first, expected, options.header)?;
     let with_backslashes = Dialect { backslashes: true, ..header.dialect };
-    survey_file(file, &header, header.dialect, threads)
-        .or_else(|problem| survey_file(file, &header, with_backslashes, threads).map_err(|_| problem))
+    let layout = survey_file(file, &header, header.dialect, threads)
+        .or_else(|problem| survey_file(file, &header, with_backslashes, threads).map_err(|_| problem))?;
+    if !options.keep_totals {
+        refuse_totals(&layout)?;
+    }
+    Ok(layout)
 }
 
 fn survey_file(file: &TextFile, header: &Header, dialect: Dialect, threads: usize) -> Result<Layout, Problem> {
     let (syntax, width) = (Syntax::Csv(dialect), header.names.len());
     let (bounds, parts) = Layout::survey(file, syntax, header.end, threads, |block| {
         let mut columns = vec![ColumnSurvey::default(); width];
+        let mut totals_row = None;
         let rows = each_row(block, dialect, width, |cells| {
+            totals_row = says_total(&cells[0]).then(|| block.offset_of(cells[0].raw));
             for (column, cell) in columns.iter_mut().zip(cells) {
                 column.bytes += cell.raw.len();
                 column.guess.see(cell.raw, block.offset_of(cell.raw));
             }
             Ok(())
         })?;
-        Ok(Survey { rows, columns })
+        Ok(Survey { rows, columns, totals_row })
     })?;
 
     let named = |name: &String| ColumnSurvey { name: name.clone(), ..ColumnSurvey::default() };
-    let mut survey = Survey { rows: 0, columns: header.names.iter().map(named).collect() };
+    let mut survey = Survey { columns: header.names.iter().map(named).collect(), ..Survey::default() };
     for part in parts {
         survey.rows += part.rows;
+        if part.rows > 0 {
+            survey.totals_row = part.totals_row;
+        }
         for (column, part) in survey.columns.iter_mut().zip(part.columns) {
             column.bytes += part.bytes;
             column.guess.merge(&part.guess);
         }
     }
     Ok(Layout { file: file.clone(), syntax, bounds, survey, columns: HashMap::new() })
+}
+
+/// A spreadsheet's last row of totals would double every sum. A shop that is called Total does not add up that way.
+fn refuse_totals(layout: &Layout) -> Result<(), Problem> {
+    let (Syntax::Csv(dialect), Some(offset)) = (layout.syntax, layout.survey.totals_row) else { return Ok(()) };
+    let width = layout.survey.columns.len();
+    let value = |cell: &Cell| {
+        let text = cell.raw.trim();
+        let mark = [Mark::Point, Mark::Comma].into_iter().find(|mark| numbers::scan(text, *mark).is_some());
+        mark.and_then(|mark| numbers::canonical(text, mark).parse().ok()).unwrap_or(0.0)
+    };
+    let (mut sums, mut last) = (vec![0.0_f64; width], vec![0.0; width]);
+    for block in layout.file.blocks(layout.syntax, layout.bounds[0]..u64::MAX)? {
+        each_row(&block?, dialect, width, |cells| {
+            for ((sum, last), cell) in sums.iter_mut().zip(&mut last).zip(cells) {
+                *sum += std::mem::replace(last, value(cell));
+            }
+            Ok(())
+        })?;
+    }
+    if sums.iter().zip(last).any(|(sum, last)| last != 0.0 && (sum / last - 1.0).abs() < 1e-6) {
+        let message =
+            "this row holds the totals of those above. Delete it, or keep it by adding ?totals=keep to the path";
+        return Err(Problem::at(offset, message));
+    }
+    Ok(())
+}
+
+fn says_total(cell: &Cell) -> bool {
+    let label = cell.raw.trim_ascii().trim_end_matches(':');
+    ["total", "totals", "grand total", "sum"].iter().any(|word| label.eq_ignore_ascii_case(word))
 }
 
 /// Returns the columns of `schema`, and the number of rows.

@@ -157,14 +157,12 @@ impl<'a> Sample<'a> {
             let (a, b) = (Class::of(a), Class::of(b));
             a == b || a == Class::Blank || b == Class::Blank
         });
-        // Years and column numbers are common names, and programs quote other names that look like values.
-        let is_value = |(place, cell): (usize, &Cell)| {
-            let is_label = |number: usize| (1900..=2100).contains(&number) || (number + 1 >= place && number <= place);
-            !cell.is_quoted
-                && matches!(Class::of(cell), Class::Number | Class::Date)
-                && !cell.raw.trim().parse().is_ok_and(is_label)
-        };
-        alike && first.cells.iter().enumerate().any(is_value)
+        // Programs quote names that look like values, but for years and for the column numbers of pandas.
+        let is_value = |cell: &&Cell| !cell.is_quoted && matches!(Class::of(cell), Class::Number | Class::Date);
+        let values: Vec<_> = first.cells.iter().filter(is_value).map(|cell| cell.raw.trim().parse().ok()).collect();
+        let are_years = values.iter().all(|value| value.is_some_and(|year| (1900..=2100).contains(&year)));
+        let are_places = values.len() == first.filled() && values.iter().copied().eq((0..values.len()).map(Some));
+        alike && !values.is_empty() && !(values.len() > 1 && (are_years || are_places))
     }
 }
 

@@ -54,6 +54,8 @@ enum Syntax {
 struct Survey {
     rows: usize,
     columns: Vec<ColumnSurvey>,
+    /// The offset of the last row, if it starts with a word such as `Total`.
+    totals_row: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default)]

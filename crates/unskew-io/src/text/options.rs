@@ -14,6 +14,7 @@ pub(crate) struct TextOptions {
     pub(super) decimal: Option<Mark>,
     pub(super) header: Option<bool>,
     pub(super) only_text: bool,
+    pub(super) keep_totals: bool,
 }
 
 impl TextOptions {
@@ -21,7 +22,7 @@ impl TextOptions {
     pub fn split_from(location: &str) -> Result<(&str, Self)> {
         let mut options = Self::default();
         let is_setting =
-            |text: &str| ["dates=", "decimal=", "header=", "types="].iter().any(|key| text.starts_with(key));
+            |text: &str| ["dates=", "decimal=", "header=", "types=", "totals="].iter().any(|key| text.starts_with(key));
         let split = location.rsplit_once('?').filter(|(_, rest)| is_setting(rest) && !Path::new(location).exists());
         let Some((path, settings)) = split else { return Ok((location, options)) };
         for setting in settings.split('&') {
@@ -32,11 +33,12 @@ impl TextOptions {
                 "decimal=comma" => options.decimal = Some(Mark::Comma),
                 "header=true" => options.header = Some(true),
                 "header=false" => options.header = Some(false),
+                "totals=keep" => options.keep_totals = true,
                 "types=text" => options.only_text = true,
                 _ => {
                     return plan_err!(
                         "unknown setting `{setting}` after a table's path. \
-                         There are dates=dmy|mdy, decimal=point|comma, header=true|false and types=text"
+                         There are dates=dmy|mdy, decimal=point|comma, header=true|false, types=text and totals=keep"
                     );
                 }
             }
