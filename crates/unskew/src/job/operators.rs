@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::{HashJoinExec, SortMergeJoinExec};
@@ -12,6 +13,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 
+use crate::footers::file_scan;
 use crate::plan::CopiedSide;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -60,17 +62,30 @@ pub(super) fn build_key_names(node: &dyn ExecutionPlan) -> Vec<String> {
 /// The columns from which `key`, over the output of `plan`, is computed.
 pub(super) fn bare_names(key: &Arc<dyn PhysicalExpr>, plan: &dyn ExecutionPlan) -> Vec<String> {
     let mut columns = Vec::from_iter(collect_columns(key));
-    columns.sort_by_key(|column| column.index());
-    let names = columns.into_iter().flat_map(|column| {
-        let source = if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
-            projection.expr().get(column.index()).map(|source| Arc::clone(&source.expr))
-        } else if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
-            aggregate.group_expr().expr().get(column.index()).map(|(source, _)| Arc::clone(source))
-        } else {
-            let passes_through = matches!(plan.children()[..], [input] if input.schema() == plan.schema());
-            passes_through.then(|| Arc::new(column.clone()) as _)
-        };
-        source.map_or_else(|| vec![column.name().to_owned()], |source| bare_names(&source, plan.children()[0].as_ref()))
-    });
-    names.collect()
+    columns.sort_by_key(Column::index);
+    let names = |column: Column| match source(&column, plan) {
+        Some((source, Some(input))) => bare_names(&source, input.as_ref()),
+        Some((source, None)) => {
+            let mut names: Vec<_> = collect_columns(&source).iter().map(|column| column.name().to_owned()).collect();
+            names.sort();
+            names
+        }
+        None => vec![column.name().to_owned()],
+    };
+    columns.into_iter().flat_map(names).collect()
+}
+
+/// The expression that gives one of the plan's columns, and the input that it reads: `None` for a scan's files.
+fn source<'p>(column: &Column, plan: &'p dyn ExecutionPlan) -> Option<(Arc<dyn PhysicalExpr>, Option<&'p Plan>)> {
+    let input = plan.children().first().copied();
+    let expr = if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
+        Arc::clone(&projection.expr().get(column.index())?.expr)
+    } else if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
+        Arc::clone(&aggregate.group_expr().expr().get(column.index())?.0)
+    } else if let Some(scan) = file_scan(plan) {
+        Arc::clone(&scan.file_source.projection()?.iter().nth(column.index())?.expr)
+    } else {
+        (input?.schema() == plan.schema()).then(|| Arc::new(column.clone()))?
+    };
+    Some((expr, input))
 }
