@@ -1,0 +1,4 @@
+//! The skew measures and the sketches.
+
+mod definitions;
+mod sketch;
