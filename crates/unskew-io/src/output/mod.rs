@@ -8,6 +8,7 @@ mod target;
 mod text_writer;
 
 use std::fs::File;
+use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -16,12 +17,13 @@ use datafusion::common::plan_err;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use futures::FutureExt;
 
 use self::batches::Rows;
 use self::staging::Staging;
 use self::target::{Kind, Target};
 use crate::error::InFile;
-use crate::parquet_files::name_damaged_file;
+use crate::parquet_files::{find_damage, name_damaged_file};
 use crate::types::{repeated_name, session_zone, spark_type, sql_name};
 
 /// What to do if the output exists.
@@ -49,9 +51,11 @@ impl Output {
 
     /// Runs `plan` and returns the number of rows written. Dropping the future leaves nothing behind.
     pub async fn write(self, plan: Arc<dyn ExecutionPlan>, context: Arc<TaskContext>) -> Result<u64> {
-        match self.write_rows(Arc::clone(&plan), context).await {
-            Err(error) => Err(name_damaged_file(plan.as_ref(), error).await),
-            written => written,
+        match AssertUnwindSafe(self.write_rows(Arc::clone(&plan), context)).catch_unwind().await {
+            Ok(Ok(written)) => Ok(written),
+            Ok(Err(error)) => Err(name_damaged_file(plan.as_ref(), error).await),
+            // The Parquet reader panics on some kinds of damage.
+            Err(panic) => Err(find_damage(plan.as_ref()).await.unwrap_or_else(|| resume_unwind(panic))),
         }
     }
 

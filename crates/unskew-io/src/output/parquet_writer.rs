@@ -59,6 +59,7 @@ fn properties() -> WriterPropertiesBuilder {
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_offset_index_disabled(true)
         .set_data_page_row_count_limit(ROW_GROUP_ROWS)
+        .set_dictionary_page_size_limit(4 << 20)
         .set_write_batch_size(4096)
 }
 
@@ -70,8 +71,8 @@ fn encode_row_group(
     let mut properties = properties();
     for (index, leaf) in layout.columns().iter().enumerate() {
         let path = leaf.path();
-        // Bounds would leave out NaN, and readers would then skip row groups that hold it.
-        if matches!(leaf.physical_type(), Type::FLOAT | Type::DOUBLE) {
+        // Bounds of floats leave out NaN, so that readers skip it. Those of long decimals are slow to find.
+        if matches!(leaf.physical_type(), Type::FLOAT | Type::DOUBLE | Type::FIXED_LEN_BYTE_ARRAY) {
             properties = properties.set_column_statistics_enabled(path.clone(), EnabledStatistics::None);
         }
         // A dictionary of values that do not repeat costs a hash of each, and makes the file larger.

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::error::Error;
 use std::fs::File;
+use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
 
 use arrow::error::ArrowError;
@@ -20,16 +21,17 @@ use crate::parallel;
 /// Turns a decoding error from running `plan` into one that names the damaged file, which it finds by decoding the
 /// plan's Parquet files again. Any other error is returned as it is.
 pub async fn name_damaged_file(plan: &dyn ExecutionPlan, error: DataFusionError) -> DataFusionError {
-    if !is_from_parquet(&error) {
-        return error;
-    }
+    if is_from_parquet(&error) { find_damage(plan).await.unwrap_or(error) } else { error }
+}
+
+pub(crate) async fn find_damage(plan: &dyn ExecutionPlan) -> Option<DataFusionError> {
     let mut files = BTreeSet::new();
     add_files(plan, &mut files);
-    let check = |path: PathBuf| decode(&path).map_err(|cause| file_error(&path, format!("is damaged ({cause})")));
-    parallel::blocking(move || parallel::map(files.into_iter(), parallel::threads(), check))
-        .await
-        .err()
-        .unwrap_or(error)
+    let check = |path: PathBuf| match catch_unwind(|| decode(&path)) {
+        Ok(decoded) => decoded.map_err(|cause| file_error(&path, format!("is damaged ({cause})"))),
+        Err(_) => Err(file_error(&path, "is damaged")),
+    };
+    parallel::blocking(move || parallel::map(files.into_iter(), parallel::threads(), check)).await.err()
 }
 
 fn is_from_parquet(error: &DataFusionError) -> bool {

@@ -12,7 +12,9 @@ use object_store::ObjectMeta;
 use parquet::arrow::{parquet_column, parquet_to_arrow_schema};
 use parquet::basic::{LogicalType, SortOrder, Type};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::{
+    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
+};
 use parquet::file::statistics::Statistics;
 
 use crate::error::{InFile, file_error};
@@ -37,7 +39,7 @@ impl Footer {
             let metadata = ParquetMetaDataReader::new().parse_and_finish(&reader)?;
             check_extents(&metadata, file.object.size)?;
             let schema = Arc::new(decoded_schema(&metadata, zone)?);
-            Ok(Self { object: file.object.clone(), metadata: Arc::new(without_false_bounds(metadata)?), schema })
+            Ok(Self { object: file.object.clone(), metadata: Arc::new(corrected(metadata)?), schema })
         };
         read().map_err(|error: ParquetError| file_error(&file.path, format!("is damaged, or is not Parquet ({error})")))
     }
@@ -112,9 +114,22 @@ fn decoded_schema(metadata: &ParquetMetaData, zone: &Arc<str>) -> Result<Schema,
     Ok(Schema::new(schema.fields().iter().map(decoded).collect::<Vec<_>>()))
 }
 
+/// The footer as scans are to see it.
+fn corrected(metadata: ParquetMetaData) -> Result<ParquetMetaData, ParquetError> {
+    let file = metadata.file_metadata().clone();
+    let mut groups = metadata.into_builder().take_row_groups();
+    drop_false_bounds(&mut groups)?;
+    // Some writers leave the file's own row count at 0, and the reader then returns no rows.
+    let rows = groups.iter().map(RowGroupMetaData::num_rows).sum();
+    let (writer, orders) = (file.created_by().map(str::to_owned), file.column_orders().cloned());
+    let no_arrow_schema = None;
+    let file = FileMetaData::new(file.version(), rows, writer, no_arrow_schema, file.schema_descr_ptr(), orders);
+    Ok(ParquetMetaData::new(file, groups))
+}
+
 /// Drops the bounds by which a scan would skip rows that match: those of floats, which leave out NaN although it is
 /// the greatest value in Spark, and those that old writers found by comparing unsigned values as signed.
-fn without_false_bounds(metadata: ParquetMetaData) -> Result<ParquetMetaData, ParquetError> {
+fn drop_false_bounds(groups: &mut [RowGroupMetaData]) -> Result<(), ParquetError> {
     let is_false = |chunk: &ColumnChunkMetaData| {
         let column = chunk.column_descr();
         let is_legacy = chunk.statistics().is_some_and(|s| s.is_min_max_deprecated() && s.min_bytes_opt().is_some());
@@ -124,8 +139,6 @@ fn without_false_bounds(metadata: ParquetMetaData) -> Result<ParquetMetaData, Pa
             || column.logical_type_ref() == Some(&LogicalType::Float16)
             || (is_legacy && !is_signed)
     };
-    let mut builder = metadata.into_builder();
-    let mut groups = builder.take_row_groups();
     for chunk in groups.iter_mut().flat_map(|group| group.columns_mut()).filter(|chunk| is_false(chunk)) {
         let nulls = null_count(chunk);
         let plain = chunk.clone().into_builder().set_column_index_offset(None).set_column_index_length(None);
@@ -136,7 +149,7 @@ fn without_false_bounds(metadata: ParquetMetaData) -> Result<ParquetMetaData, Pa
         }
         .build()?;
     }
-    Ok(builder.set_row_groups(groups).build())
+    Ok(())
 }
 
 fn null_count(chunk: &ColumnChunkMetaData) -> Option<u64> {

@@ -22,6 +22,7 @@ use datafusion::execution::cache::cache_manager::{CachedFileMetadataEntry, FileM
 use datafusion::execution::cache::default_cache::DefaultCache;
 use datafusion::execution::object_store::ObjectStoreUrl;
 
+pub(crate) use self::damage::find_damage;
 pub use self::damage::name_damaged_file;
 pub(crate) use self::footer::Footer;
 use self::letter_case::AnyLetterCase;

@@ -20,9 +20,9 @@ pub(super) fn inspect(file: &TextFile, options: TextOptions, threads: usize) -> 
     // Without a separator yet, any line break may end the first block. A row that this cuts is left out of the sample.
     let first = file.blocks(Syntax::Json, 0..u64::MAX)?.next().ok_or_else(|| Problem::new("the file is empty"))??;
     let header = csv_header::find(&first, expected, options.header)?;
-    let with_backslashes = Dialect { backslashes: true, ..header.dialect };
-    let layout = survey_file(file, &header, header.dialect, threads)
-        .or_else(|problem| survey_file(file, &header, with_backslashes, threads).map_err(|_| problem))?;
+    let survey = |backslashes| survey_file(file, &header, Dialect { backslashes, ..header.dialect }, threads);
+    let layout = survey(false)
+        .or_else(|problem| survey(true).map_err(|other| if header.dialect.backslashes { other } else { problem }))?;
     if !options.keep_totals {
         refuse_totals(&layout)?;
     }

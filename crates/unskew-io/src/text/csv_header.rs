@@ -3,6 +3,7 @@
 use super::blocks::{BYTE_ORDER_MARK, Block, NOT_UTF8, Problem};
 use super::csv_records::{Cell, Dialect, Records};
 use super::dates;
+use super::guess::is_missing;
 use super::numbers::is_number;
 
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
@@ -47,6 +48,11 @@ pub(super) fn find(block: &Block, expected: u8, has_header: Option<bool>) -> Res
         return Err(Problem::new(NOT_UTF8));
     }
 
+    if let Some(second) = sample.second_header().filter(|_| has_header.is_none()) {
+        let message = "this looks like a second header row, or a row of units. \
+                       Leave one header row, or read this one as data by adding ?header=true to the path";
+        return Err(block.problem(second.start, message));
+    }
     let has_header = has_header.unwrap_or_else(|| !sample.starts_with_data());
     let name = |(place, cell): (usize, &Cell)| match cell.text(sample.dialect).trim() {
         name if has_header && !name.is_empty() => name.to_owned(),
@@ -104,6 +110,7 @@ struct Sample<'a> {
     rows: Vec<Row<'a>>,
     /// The table's first row, below any title.
     first: usize,
+    has_bad_quote: bool,
 }
 
 impl<'a> Sample<'a> {
@@ -116,15 +123,27 @@ impl<'a> Sample<'a> {
             }
             _ => false,
         };
-        if padded { Self::read(text, Dialect { padded, ..plain.dialect }) } else { plain }
+        if padded { Self::read(text, Dialect { padded, ..Dialect::plain(separator) }) } else { plain }
     }
 
     fn read(text: &'a str, dialect: Dialect) -> Self {
+        let doubled = Self::split(text, dialect);
+        if !doubled.has_bad_quote {
+            return doubled;
+        }
+        let escaped = Self::split(text, Dialect { backslashes: true, ..dialect });
+        if escaped.rows.len() > doubled.rows.len() { escaped } else { doubled }
+    }
+
+    /// Stops at the first misplaced quote.
+    fn split(text: &'a str, dialect: Dialect) -> Self {
         let mut records = Records::new(text, dialect);
-        let (mut rows, mut follows_gap) = (Vec::new(), false);
+        let (mut rows, mut follows_gap, mut has_bad_quote) = (Vec::new(), false, false);
         while rows.len() < SAMPLE_ROWS {
             let (start, mut cells) = (records.rest(), Vec::new());
-            if !records.read(&mut cells).unwrap_or(false) {
+            let read = records.read(&mut cells);
+            has_bad_quote = read.is_err();
+            if !read.unwrap_or(false) {
                 break;
             }
             let row = Row { cells, start, after: records.rest(), follows_gap };
@@ -133,7 +152,7 @@ impl<'a> Sample<'a> {
                 rows.push(row);
             }
         }
-        Self { dialect, first: title_rows(&rows), rows }
+        Self { dialect, first: title_rows(&rows), rows, has_bad_quote }
     }
 
     fn table(&self) -> &[Row<'a>] {
@@ -147,6 +166,17 @@ impl<'a> Sample<'a> {
     /// The percentage of rows that are as wide as the first.
     fn even_rows(&self) -> usize {
         100 * self.table().iter().filter(|row| row.cells.len() == self.width()).count() / self.table().len().max(1)
+    }
+
+    /// A row of words below the header, over two or more columns that otherwise hold only numbers or dates.
+    fn second_header(&self) -> Option<&Row<'a>> {
+        let [_, second, below @ ..] = self.table() else { return None };
+        let is_value = |cell: &Cell| matches!(Class::of(cell), Class::Number | Class::Date);
+        let is_label = |(place, cell): &(usize, &Cell)| {
+            !is_missing(cell.raw.trim()) && below.iter().all(|row| row.cells.get(*place).is_some_and(is_value))
+        };
+        let labels = second.cells.iter().enumerate().filter(is_label).count();
+        (below.len() > 1 && second.is_all_text() && labels > 1).then_some(second)
     }
 
     /// Spark writes no header unless it is asked to. Then the first row has numbers or dates where the second has.

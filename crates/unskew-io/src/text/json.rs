@@ -130,7 +130,10 @@ fn survey_block(block: &Block) -> Result<Survey, Problem> {
             if error.is_data() {
                 return block.problem(line, cause);
             }
-            block.problem(line, format!("invalid JSON at character {} ({cause}). {ADVICE}", error.column()))
+            let rest = line.get(error.column().saturating_sub(1)..).unwrap_or_default();
+            let is_float_name = rest.starts_with("NaN") || rest.starts_with("Infinity");
+            let advice = if is_float_name { "NaN and Infinity need quotes" } else { ADVICE };
+            block.problem(line, format!("invalid JSON at character {} ({cause}). {advice}", error.column()))
         })?;
         survey.rows += 1;
     }

@@ -32,9 +32,11 @@ pub(super) fn is_number(text: &str) -> bool {
 /// `00123` and `+4912345` are not numbers: they are keys and telephone numbers, which a number would change.
 pub(super) fn scan(text: &str, mark: Mark) -> Option<Number> {
     let (point, group) = if mark == Mark::Point { ('.', ",") } else { (',', ".") };
-    let unsigned = text.strip_prefix(['-', '+']).or_else(|| text.strip_prefix(MINUS_SIGN)).unwrap_or(text);
+    let in_the_red = accounting_negative(text);
+    let signed = || text.strip_prefix(['-', '+']).or_else(|| text.strip_prefix(MINUS_SIGN));
+    let unsigned = in_the_red.or_else(signed).unwrap_or(text);
     let (leading, mut rest) = split_digits(unsigned);
-    if leading.is_empty() && matches!(rest, "NaN" | "nan" | "Infinity" | "Inf" | "inf") {
+    if leading.is_empty() && in_the_red.is_none() && matches!(rest, "NaN" | "nan" | "Infinity" | "Inf" | "inf") {
         return Some(Number::default());
     }
     if leading.len() > 1 && leading.starts_with('0') {
@@ -43,8 +45,9 @@ pub(super) fn scan(text: &str, mark: Mark) -> Option<Number> {
     let mut whole_digits = if leading == "0" { 0 } else { leading.len() };
     let mut is_grouped = false;
     if !rest.is_empty() && !rest.starts_with(point) && (1..=3).contains(&whole_digits) {
-        // Groups set off by spaces count only before a decimal comma: `555 123 456` is more often a key.
-        let spaces = GROUP_SPACES.into_iter().filter(|_| mark == Mark::Comma && rest.contains(','));
+        // Groups set off by plain spaces count only before a decimal comma: `555 123 456` is more often a key.
+        let spaces =
+            GROUP_SPACES.into_iter().filter(|space| mark == Mark::Comma && (*space != " " || rest.contains(',')));
         if let Some(group) = spaces.chain([group]).find(|group| rest.starts_with(group)) {
             while let Some(after) = rest.strip_prefix(group) {
                 let (digits, after) = split_digits(after);
@@ -58,7 +61,7 @@ pub(super) fn scan(text: &str, mark: Mark) -> Option<Number> {
         (fraction, rest) = split_digits(after);
         (!fraction.is_empty()).then_some(())?;
     }
-    if fraction.is_empty() && (leading.is_empty() || text.starts_with('+')) {
+    if fraction.is_empty() && (leading.is_empty() || text.starts_with('+') || in_the_red.is_some()) {
         return None;
     }
     let has_exponent = !rest.is_empty();
@@ -79,12 +82,20 @@ pub(super) fn scan(text: &str, mark: Mark) -> Option<Number> {
     })
 }
 
+/// The inside of `(17.25)` or `17.25-`. Without a fraction these are more often codes.
+fn accounting_negative(text: &str) -> Option<&str> {
+    text.strip_suffix('-').or_else(|| text.strip_suffix(')')?.strip_prefix('('))
+}
+
 fn split_digits(text: &str) -> (&str, &str) {
     text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
 }
 
 /// Respells a number that [`scan`] accepts as Rust and Arrow parse it.
 pub(super) fn canonical(text: &str, mark: Mark) -> Cow<'_, str> {
+    if let Some(amount) = accounting_negative(text) {
+        return Cow::Owned(format!("-{}", canonical(amount, mark)));
+    }
     if text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-' || (byte == b'.' && mark == Mark::Point)) {
         return Cow::Borrowed(text);
     }

@@ -43,7 +43,13 @@ async fn keys_and_long_numbers_keep_their_identity() {
 }
 
 #[tokio::test]
+async fn negative_amounts_are_read_as_accountants_write_them() {
+    assert_eq!(rows_of("a,b\n(1.50),(1)\n2.25-,2-\n\u{2212}3,3\n").await, ["-1.5|(1)", "-2.25|2-", "-3.0|3"]);
+}
+
+#[tokio::test]
 async fn quotes_are_read_as_excel_and_spark_write_them() {
+    assert_eq!(rows_of(r#"5,"a \"b\"""#).await, [r#"5|a "b""#]);
     assert_eq!(rows_of("a,b\n\"x,\n\"\"y\"\"\",\"\"\n5\" disk,\"c:\\\"\n").await, ["5\" disk|c:\\", "x,\n\"y\"|"]);
     assert_eq!(rows_of("a,b\n\"say \\\"hi\\\", \\\\\",x\n").await, ["say \"hi\", \\|x"]);
 }
@@ -91,6 +97,7 @@ async fn broken_files_are_named_with_the_line() {
     assert_says(error_of("a,b\nx,y,z\nu,v,w\n").await, &["line 2", "found 3"]);
     assert_says(error_of("a,b\n1,\"x\n2,y\n").await, &["line 2", "never closed"]);
     assert_says(error_of(b"a,b\n1,caf\xe9\n").await, &["line 2", "UTF-8"]);
+    assert_says(error_of("far,heavy\nkm,kg\n1,2\n3,4\n").await, &["line 2", "units"]);
     assert_says(error_of("a,A\n1,2\n").await, &["two columns named `A`"]);
     assert_says(error_of("").await, &["t.csv", "empty"]);
     assert_says(error_of("shop,n\na,1\nb,2\nTotal,3\n").await, &["line 4", "totals"]);

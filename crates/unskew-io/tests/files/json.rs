@@ -37,6 +37,7 @@ async fn a_large_file_is_split_between_lines() {
 async fn other_json_is_refused_with_the_line() {
     let cases = [
         ("{\"a\": 1}\n{\"a\": ", ["line 2", "invalid JSON"]),
+        ("{\"a\": NaN}", ["line 1", "need quotes"]),
         ("[{\"a\": 1}]", ["line 1", "array"]),
         ("{\n  \"a\": 1\n}", ["line 1", "one object on each line"]),
         ("{\"a\": 1}\n{\"a\": [1]}", ["line 2", "`a`"]),

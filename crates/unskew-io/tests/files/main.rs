@@ -66,7 +66,7 @@ impl Files {
     }
 
     fn context(&self) -> SessionContext {
-        let mut config = SessionConfig::new().with_target_partitions(3).with_repartition_file_min_size(1);
+        let mut config = SessionConfig::new().with_target_partitions(3).with_repartition_file_min_size(100_000);
         config.options_mut().execution.time_zone = Some(self.zone.into());
         SessionContext::new_with_config(config)
     }

@@ -1,5 +1,7 @@
 use std::fs;
+use std::sync::Arc;
 
+use arrow::array::StringArray;
 use futures::FutureExt;
 use unskew_io::Output;
 use unskew_io::WriteMode::{Append, Overwrite, Refuse};
@@ -158,4 +160,30 @@ async fn results_have_ordinary_permissions_and_replacements_keep_the_old_ones() 
     fs::set_permissions(files.path("out.csv"), fs::Permissions::from_mode(0o600)).unwrap();
     files.write("", "SELECT 1", "out.csv", Overwrite).await.unwrap();
     assert_eq!(mode("out.csv") & 0o777, 0o600);
+}
+
+/// Small tables of awkward strings are where the reader's guesses about titles, separators and quotes could go wrong.
+#[tokio::test]
+async fn awkward_strings_survive_text_files() {
+    const PIECES: [&str; 14] = ["x", "é", ",", ";", "\t", "|", "\"", "\\", "\n", "\r", " ", "# ", "NA", "sep=;"];
+    let mut seed = 1_u64;
+    let mut below = |limit: usize| {
+        seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (seed >> 33) as usize % limit
+    };
+    for _ in 0..100 {
+        let (files, rows) = (Files::new(), 1 + below(5));
+        let mut columns = Vec::new();
+        for name in ["sum(a, b)", "k", "c; d"].into_iter().cycle().skip(below(3)).take(1 + below(3)) {
+            let value =
+                |_| (below(4) > 0).then(|| (0..=below(3)).map(|_| PIECES[below(PIECES.len())]).collect::<String>());
+            columns.push((name, Arc::new((0..rows).map(value).collect::<StringArray>()) as _));
+        }
+        files.put_parquet("t.parquet", columns);
+        let output = ["t.csv", "t.tsv", "t.jsonl"][below(3)];
+        files.write("t.parquet", "SELECT * FROM t", output, Refuse).await.unwrap();
+        let text = fs::read_to_string(files.path(output)).unwrap();
+        let read = files.try_query(output, "SELECT * FROM t").await.map_err(|error| error.to_string());
+        assert_eq!(read, Ok(files.query("t.parquet", "SELECT * FROM t").await), "{text:?}");
+    }
 }

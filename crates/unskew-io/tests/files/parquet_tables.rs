@@ -6,6 +6,7 @@ use arrow::datatypes::Int8Type;
 use datafusion::common::stats::Precision;
 use datafusion::scalar::ScalarValue;
 use parquet::data_type::{Int96, Int96Type};
+use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 use unskew_io::{WriteMode, open_table};
@@ -94,6 +95,18 @@ async fn statistics_never_change_an_answer() {
     assert_eq!(statistics.num_rows, Precision::Exact(4));
     let greatest: Vec<_> = statistics.column_statistics.iter().map(|column| column.max_value.clone()).collect();
     assert_eq!(greatest, [Precision::Absent, Precision::Absent, Precision::Inexact(ScalarValue::Int64(Some(10)))]);
+}
+
+#[tokio::test]
+async fn rows_are_read_even_if_the_footer_counts_none() {
+    let files = Files::new();
+    let mut bytes = fs::read(files.put_ids("t.parquet", &[7, 8, 9]).path("t.parquet")).unwrap();
+    // In Thrift: an i64 field with the value 3, and then the list of row groups.
+    let count = bytes.windows(3).rposition(|field| field == [0x16, 0x06, 0x19]).unwrap();
+    bytes[count + 1] = 0;
+    let file = File::open(files.put("t.parquet", bytes).path("t.parquet")).unwrap();
+    assert_eq!(ParquetMetaDataReader::new().parse_and_finish(&file).unwrap().file_metadata().num_rows(), 0);
+    assert_eq!(files.rows("t.parquet").await, ["7", "8", "9"]);
 }
 
 #[tokio::test]
