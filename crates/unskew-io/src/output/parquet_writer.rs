@@ -10,7 +10,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::error::Result;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::arrow::{ArrowSchemaConverter, parquet_to_arrow_schema};
-use parquet::basic::{Compression, Encoding, Type, ZstdLevel};
+use parquet::basic::{Compression, Type, ZstdLevel};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaDataOptions, ParquetMetaDataReader};
@@ -78,9 +78,6 @@ fn encode_row_group(
         // A dictionary of values that do not repeat costs a hash of each, and makes the file larger.
         if !values_repeat(batches, layout.get_column_root_idx(index)) {
             properties = properties.set_column_dictionary_enabled(path.clone(), false);
-            if matches!(leaf.physical_type(), Type::INT32 | Type::INT64) {
-                properties = properties.set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED);
-            }
         }
     }
     // Column writers take their settings from a file writer, so each row group's own settings need one.
