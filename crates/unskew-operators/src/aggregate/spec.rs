@@ -1,0 +1,108 @@
+//! What an aggregation computes, read off the stock nodes.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion::error::Result;
+use datafusion::functions_aggregate::average::Avg;
+use datafusion::functions_aggregate::count::Count;
+use datafusion::functions_aggregate::min_max::{Max, Min};
+use datafusion::functions_aggregate::sum::Sum;
+use datafusion::logical_expr::AggregateUDFImpl;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+
+use crate::hash::KeyLayout;
+use crate::vector::is_integer_like;
+
+/// How one aggregate function is accumulated.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Method {
+    Count,
+    /// Of integers or decimals.
+    Sum,
+    /// Of anything that always fits 64 bits.
+    Min,
+    Max,
+    /// By DataFusion's own accumulator, with our group numbers.
+    Stock,
+}
+
+#[derive(Debug)]
+pub struct Function {
+    pub stock: Arc<AggregateFunctionExpr>,
+    pub method: Method,
+    pub argument_types: Vec<DataType>,
+    pub filter: Option<Arc<dyn PhysicalExpr>>,
+}
+
+#[derive(Debug)]
+pub struct AggregateSpec {
+    /// The final stock aggregate, with the partial one below it.
+    pub stock: Arc<dyn ExecutionPlan>,
+    pub input_schema: SchemaRef,
+    pub keys: Vec<Arc<dyn PhysicalExpr>>,
+    pub layout: KeyLayout,
+    pub functions: Vec<Function>,
+}
+
+impl AggregateSpec {
+    pub fn of(stock: &Arc<dyn ExecutionPlan>) -> Option<Self> {
+        let last = stock.downcast_ref::<AggregateExec>()?;
+        let first = last.input().downcast_ref::<AggregateExec>()?;
+        let is_plain = matches!(last.mode(), AggregateMode::Final | AggregateMode::FinalPartitioned)
+            && *first.mode() == AggregateMode::Partial
+            && !first.group_expr().has_grouping_set()
+            && last.limit_options().or(first.limit_options()).is_none();
+        let input_schema = is_plain.then(|| first.input().schema())?;
+        let keys = first.group_expr().input_exprs();
+        let types = |exprs: &[Arc<dyn PhysicalExpr>]| -> Option<Vec<_>> {
+            exprs.iter().map(|expr| expr.data_type(&input_schema).ok()).collect()
+        };
+        let functions = first.aggr_expr().iter().zip(first.filter_expr()).map(|(function, filter)| {
+            let argument_types = types(&function.expressions())?;
+            let method = method_of(function, &argument_types, keys.is_empty())?;
+            Some(Function { stock: Arc::clone(function), method, argument_types, filter: filter.clone() })
+        });
+        let functions = functions.collect::<Option<_>>()?;
+        let layout = KeyLayout::new(types(&keys)?)?;
+        Some(Self { stock: Arc::clone(stock), input_schema, keys, layout, functions })
+    }
+
+    /// The same aggregation as one stock operator, which can spill to disk.
+    pub fn spilling(&self, input: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+        let names = self.stock.schema();
+        let keys = self.keys.iter().cloned().zip(names.fields().iter().map(|field| field.name().clone()));
+        Ok(Arc::new(AggregateExec::try_new(
+            AggregateMode::Single,
+            PhysicalGroupBy::new_single(keys.collect()),
+            self.functions.iter().map(|function| Arc::clone(&function.stock)).collect(),
+            self.functions.iter().map(|function| function.filter.clone()).collect(),
+            Arc::new(CoalescePartitionsExec::new(input)),
+            Arc::clone(&self.input_schema),
+        )?))
+    }
+}
+
+fn method_of(function: &AggregateFunctionExpr, arguments: &[DataType], is_global: bool) -> Option<Method> {
+    fn is<T: AggregateUDFImpl>(function: &AggregateFunctionExpr) -> bool {
+        function.fun().inner().is::<T>()
+    }
+    if function.is_distinct() || !function.order_bys().is_empty() {
+        return None;
+    }
+    let fits_64_bits = |t: &DataType| is_integer_like(t) && !matches!(t, DataType::Decimal128(19.., _));
+    Some(match arguments {
+        [_] if is::<Count>(function) => Method::Count,
+        [DataType::Int64 | DataType::Decimal128(..) | DataType::Decimal256(..)] if is::<Sum>(function) => Method::Sum,
+        [only] if is::<Min>(function) && fits_64_bits(only) => Method::Min,
+        [only] if is::<Max>(function) && fits_64_bits(only) => Method::Max,
+        _ if !function.groups_accumulator_supported() => return None,
+        // A global aggregate has a group even without rows, which other accumulators may not expect.
+        _ if is_global && !(is::<Sum>(function) || is::<Avg>(function)) => return None,
+        _ => Method::Stock,
+    })
+}
