@@ -1,0 +1,11 @@
+//! Drives the real binary, in a temporary folder of its own for each test.
+
+#![cfg(test)]
+
+mod bad_input;
+mod demo;
+mod process;
+mod profile;
+mod run;
+mod sandbox;
+mod spark_hash;
