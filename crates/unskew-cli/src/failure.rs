@@ -56,10 +56,9 @@ impl From<DataFusionError> for Failure {
             },
             DataFusionError::NotImplemented(what) => format!("not supported: {what}"),
             DataFusionError::Internal(what) => format!("internal error: {what}"),
-            // The rest is a table of DataFusion's memory consumers.
-            DataFusionError::ResourcesExhausted(what) => {
-                let detail = what.lines().last().unwrap_or_default().trim_start_matches("Error: ");
-                format!("the query needs more memory than --memory-limit allows ({detail})")
+            // The memory pool's own text is a list of its consumers.
+            DataFusionError::ResourcesExhausted(what) if what.contains("memory pool") => {
+                "the query needs more memory than --memory-limit allows".to_owned()
             }
             root => root.message().into_owned(),
         };

@@ -19,15 +19,19 @@ pub struct Progress(Option<(Sender<()>, JoinHandle<()>)>);
 impl Progress {
     /// `rows` gives the rows done, and of how many if that is known.
     pub fn start(rows: impl Fn() -> (u64, Option<u64>) + Send + 'static) -> Self {
+        Self::since(Instant::now(), rows)
+    }
+
+    /// For a later step of work that began at `started`.
+    pub fn since(started: Instant, rows: impl Fn() -> (u64, Option<u64>) + Send + 'static) -> Self {
         if !io::stderr().is_terminal() {
             return Self(None);
         }
-        let started = Instant::now();
         let (stop, stopped) = mpsc::channel();
         // A thread and not a task, because the workers are busy.
         let painter = thread::spawn(move || {
             let goes_on = |time| stopped.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
-            if !goes_on(QUIET_TIME) {
+            if !goes_on(QUIET_TIME.saturating_sub(started.elapsed())) {
                 return;
             }
             let bar = ProgressBar::no_length().with_elapsed(started.elapsed()).with_finish(ProgressFinish::AndClear);

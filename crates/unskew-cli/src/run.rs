@@ -70,10 +70,13 @@ async fn run_sql(args: &RunArgs, sql: &str) -> Result<(), Failure> {
 
 /// Plans the query, passes on the planner's notices, and starts to watch the job.
 pub async fn start_job(session: &Session, query: &Query) -> Result<(Job, Progress), Failure> {
+    let started = Instant::now();
+    let planning = Progress::since(started, || (0, None));
     let job = session.prepare(query).await?;
+    drop(planning);
     job.notices().iter().for_each(|notice| note(&format!("note: {notice}")));
     let watched = job.clone();
-    Ok((job, Progress::start(move || watched.progress())))
+    Ok((job, Progress::since(started, move || watched.progress())))
 }
 
 /// The job's rows. A decoding error names its file, as it does with `-o`.

@@ -14,7 +14,7 @@ pub fn profile_view(report: &ProfileReport) -> String {
     if report.candidates.is_empty() {
         return key;
     }
-    format!("Likely keys, worst first\n\n{}\n{key}", ranking(&report.candidates))
+    format!("Likely keys, the most lopsided first\n\n{}\n{key}", ranking(&report.candidates))
 }
 
 fn ranking(candidates: &[KeySummary]) -> String {
@@ -30,6 +30,7 @@ fn ranking(candidates: &[KeySummary]) -> String {
     ];
     let rows = candidates.iter().map(|summary| {
         let hottest = summary.hot_keys.first();
+        let has_few_values = summary.distinct.count < summary.partitions as u64;
         vec![
             summary.key.join(", "),
             distinct(summary.distinct),
@@ -38,7 +39,7 @@ fn ranking(candidates: &[KeySummary]) -> String {
             hottest.map(|hot| hot.values.iter().map(value).collect()).unwrap_or_default(),
             hottest.map(|hot| percent(hot.share)).unwrap_or_default(),
             format!("{:.1}", summary.skew_ratio),
-            summary.verdict.to_string(),
+            format!("{}{}", summary.verdict, if has_few_values { " (few values)" } else { "" }),
         ]
     });
     table(&columns, rows)

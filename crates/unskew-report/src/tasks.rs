@@ -7,14 +7,15 @@ use unskew_core::{Report, Spread, Verdict};
 use crate::text::Align::{Left, Right};
 use crate::text::{count, printable, table};
 
-/// Named runs side by side, each by the stage that holds its busiest task.
+/// Named runs side by side, each by the join stage that holds its busiest task.
 pub fn task_comparison(runs: &[(&str, &Report)]) -> String {
     let measures = ["tasks", "rows a task, min", "  median", "  max", "seconds a task, min", "  median", "  max"];
     let mut rows: Vec<Vec<String>> =
         measures.iter().chain(&["skew ratio", "verdict"]).map(|measure| vec![measure.to_string()]).collect();
-    let mut columns = vec![("the busiest stage", Left)];
+    let mut columns = vec![("the join's stage", Left)];
     for (name, report) in runs {
-        let busiest = report.stages.iter().max_by_key(|stage| stage.tasks.iter().map(Task::rows_read).max());
+        let joins = report.stages.iter().filter(|stage| stage.name.contains("join"));
+        let busiest = joins.max_by_key(|stage| stage.tasks.iter().map(Task::rows_read).max());
         let Some(stage) = busiest else { continue };
         let task_rows = Spread::of(stage.tasks.iter().map(Task::rows_read));
         let seconds = Spread::of(stage.tasks.iter().map(|task| task.seconds));

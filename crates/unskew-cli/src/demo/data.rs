@@ -18,6 +18,7 @@ use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties}
 use futures::future::try_join_all;
 use unskew_core::{KeyHash, SparkHash};
 
+use super::PARTITIONS;
 use crate::progress::Progress;
 
 pub const TRANSACTIONS: &str = "transactions";
@@ -33,21 +34,25 @@ const FIRST_DAY: i32 = 20_605;
 const DAYS: u64 = 7;
 
 const FILES: u64 = 8;
+const MOST_GROUP_ROWS: u64 = 1_000_000;
 const BATCH_ROWS: u64 = 32_768;
 
 /// Writes both tables as folders in `folder`.
 pub async fn write_tables(folder: &Path, rows: u64) -> Result<()> {
     let merchants = merchants()?;
-    let mut writer = parquet_writer(&folder.join(MERCHANTS), 0, &merchants)?;
+    let mut writer = parquet_writer(&folder.join(MERCHANTS), 0, &merchants, MERCHANT_COUNT.into())?;
     writer.write(&merchants)?;
     writer.close()?;
 
     let written = Arc::new(AtomicU64::new(0));
+    // A task reads whole row groups, so a broadcast join needs many. With a few fewer than tasks, none gets two.
+    let group_rows = rows.div_ceil(PARTITIONS as u64 - FILES).min(MOST_GROUP_ROWS);
     let mut tasks = Vec::new();
     for file in 0..FILES {
         let (merchant_ids, written) = (merchants.column(0).clone(), written.clone());
         // Opened here and not in the task, so that no file appears after an interrupt has removed the folder.
-        let mut writer = parquet_writer(&folder.join(TRANSACTIONS), file, &transactions(0..0, rows, &merchant_ids)?)?;
+        let mut writer =
+            parquet_writer(&folder.join(TRANSACTIONS), file, &transactions(0..0, rows, &merchant_ids)?, group_rows)?;
         let task = SpawnedTask::spawn(async move {
             let end = rows * (file + 1) / FILES;
             for start in (rows * file / FILES..end).step_by(BATCH_ROWS as usize) {
@@ -64,9 +69,10 @@ pub async fn write_tables(folder: &Path, rows: u64) -> Result<()> {
     try_join_all(tasks).await.map(drop)
 }
 
-fn parquet_writer(table: &Path, file: u64, like: &RecordBatch) -> Result<ArrowWriter<File>> {
+fn parquet_writer(table: &Path, file: u64, like: &RecordBatch, group_rows: u64) -> Result<ArrowWriter<File>> {
     fs::create_dir_all(table)?;
     let properties = WriterProperties::builder()
+        .set_max_row_group_row_count(Some(group_rows as usize))
         .set_compression(Compression::SNAPPY)
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_column_dictionary_enabled("amount".into(), false)

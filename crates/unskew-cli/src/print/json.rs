@@ -5,7 +5,7 @@ use std::fmt::Write;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringArray, StringBuilder};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::error::{DataFusionError, Result};
-use unskew_sql::display_column;
+use unskew::profile::value_texts;
 
 /// The JSON text of each value.
 pub(super) fn json_texts(column: &ArrayRef, timezone: &str) -> Result<StringArray> {
@@ -28,7 +28,7 @@ pub(super) fn json_texts(column: &ArrayRef, timezone: &str) -> Result<StringArra
         }
         DataType::Map(..) => {
             let maps = column.as_map();
-            let keys = display_column(maps.keys(), timezone)?;
+            let keys = value_texts(maps.keys(), timezone)?;
             let keys = keys.iter().map(|key| quoted(key.unwrap_or_default())).collect::<Result<Vec<_>>>()?;
             let values = json_texts(maps.values(), timezone)?;
             each_value(column, |text, row| {
@@ -38,7 +38,7 @@ pub(super) fn json_texts(column: &ArrayRef, timezone: &str) -> Result<StringArra
         }
         scalar => {
             let is_bare = scalar.is_numeric() || *scalar == DataType::Boolean;
-            let values = display_column(column, timezone)?;
+            let values = value_texts(column, timezone)?;
             each_value(column, |text, row| match values.value(row) {
                 value if is_bare && !matches!(value, "NaN" | "Infinity" | "-Infinity") => Ok(text.write_str(value)?),
                 value => Ok(text.write_str(&quoted(value)?)?),

@@ -9,8 +9,8 @@ use datafusion::arrow::array::{Array, RecordBatch, StringArray};
 use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
+use unskew::profile::value_texts;
 use unskew_report::{Align, printable, printable_lines, quantity, table};
-use unskew_sql::display_column;
 
 use self::lines::LineFormat;
 use crate::args::ResultFormat;
@@ -126,7 +126,7 @@ async fn stream(
 }
 
 fn display_columns(batch: &RecordBatch, timezone: &str) -> Result<Vec<StringArray>> {
-    batch.columns().iter().map(|column| display_column(column, timezone)).collect()
+    batch.columns().iter().map(|column| value_texts(column, timezone)).collect()
 }
 
 fn text_at(column: &StringArray, row: usize) -> Option<&str> {

@@ -59,6 +59,9 @@ fn mistakes_point_into_the_sql() {
     sandbox.write("q.sql", "\u{feff}SELECT id,\r\n\tamont\r\nFROM orders");
     let message = sandbox.refuses(&["run", "q.sql", "--data", "data"], 1, "amont");
     assert!(message.ends_with(" --> q.sql:2:2\n2 |  amont\n  |  ^^^^^\n"), "{message}");
+    for more_than_a_condition in ["id > 1 LIMIT 3", "id > 1) LIMIT (3"] {
+        sandbox.refuses(&["profile", "data/orders.csv", "--where", more_than_a_condition], 1, "syntax error");
+    }
     sandbox.refuses(&run_to_file("SELEC 1"), 1, "SELEC");
     sandbox.refuses(&run_to_file(""), 1, "query");
     let message = sandbox.refuses(&["profile", "data/orders.csv", "--where", "id > 1 AND amont > 2"], 1, "amont");

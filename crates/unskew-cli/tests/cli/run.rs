@@ -59,8 +59,9 @@ fn each_format_keeps_awkward_values() {
 fn json_nests_and_names_what_is_not_a_number() {
     let sandbox = Sandbox::new();
     sandbox.write("data/nested.json", r#"{"list": [1, null], "point": {"x": 1.5, "ok": true}}"#);
-    let text = sandbox.query("SELECT *, CAST('NaN' AS DOUBLE) AS nan FROM nested", &["--format", "json"]);
-    let expected = json!([{"list": [1, null], "point": {"x": 1.5, "ok": true}, "nan": "NaN"}]);
+    let text =
+        sandbox.query("SELECT *, CAST('NaN' AS DOUBLE) AS nan, x'ff00' AS bytes FROM nested", &["--format", "json"]);
+    let expected = json!([{"list": [1, null], "point": {"x": 1.5, "ok": true}, "nan": "NaN", "bytes": "0xff00"}]);
     assert_eq!(serde_json::from_str::<Value>(&text).unwrap(), expected);
 }
 

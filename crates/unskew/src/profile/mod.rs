@@ -6,4 +6,4 @@ mod table;
 
 pub use counter::count_keys;
 pub use key_batch::hash_keys;
-pub use table::{ProfileOptions, profile_path};
+pub use table::{ProfileOptions, profile_path, value_texts};

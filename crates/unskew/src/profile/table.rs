@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use datafusion::arrow::array::Array;
+use datafusion::arrow::array::{Array, ArrayRef, StringArray};
 use datafusion::arrow::datatypes::{DataType, Schema};
-use datafusion::arrow::util::display::array_value_to_string;
+use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{ScalarValue, Span, plan_datafusion_err, plan_err};
@@ -136,9 +136,12 @@ fn filtered(table: &Arc<dyn TableProvider>, options: &ProfileOptions, state: &Se
         return LogicalPlanBuilder::scan(TABLE_NAME, provider_as_source(table.clone()), None)?.build();
     };
     // On lines of its own, the condition keeps its column numbers and may end in a comment.
-    let sql = format!("SELECT * FROM {TABLE_NAME} WHERE (\n{filter}\n)");
+    let parse = |open, close| {
+        Query::parse(&format!("SELECT * FROM {TABLE_NAME} WHERE {open}\n{filter}\n{close}"), &BTreeMap::new())
+    };
     let tables = HashMap::from([(TableName::Name(TABLE_NAME.to_owned()), table.clone())]);
-    Query::parse(&sql, &BTreeMap::new()).and_then(|query| query.plan(state, &tables)).map_err(one_line_up)
+    // Text that parses both bare and in brackets is one condition, with no further clause.
+    parse("", "").and_then(|_| parse("(", ")")).and_then(|query| query.plan(state, &tables)).map_err(one_line_up)
 }
 
 fn one_line_up(error: DataFusionError) -> DataFusionError {
@@ -185,16 +188,21 @@ async fn sampled(
     Ok((Arc::new(MemTable::try_new(schema, vec![sample.batches])?), scale))
 }
 
+/// Values as Spark casts them to strings, but binary as hex, since bytes that are not text would all look alike.
+pub fn value_texts(column: &ArrayRef, timezone: &str) -> Result<StringArray> {
+    if !column.data_type().is_binary() {
+        return display_column(column, timezone);
+    }
+    let hex = ArrayFormatter::try_new(column, &FormatOptions::new())?;
+    Ok((0..column.len()).map(|row| column.is_valid(row).then(|| format!("0x{}", hex.value(row)))).collect())
+}
+
 fn key_value(value: &ScalarValue, timezone: &str) -> Result<KeyValue> {
     let array = value.to_array()?;
     if array.logical_null_count() > 0 {
         return Ok(KeyValue::Null);
     }
-    // As hex, since bytes that are not text would all look alike.
-    if array.data_type().is_binary() {
-        return Ok(KeyValue::Text(format!("0x{}", array_value_to_string(&array, 0)?)));
-    }
-    let text = display_column(&array, timezone)?.value(0).to_owned();
+    let text = value_texts(&array, timezone)?.value(0).to_owned();
     let typed = match array.data_type() {
         DataType::Boolean => text.parse().ok().map(KeyValue::Boolean),
         number if number.is_integer() => text.parse().ok().map(KeyValue::Integer),
