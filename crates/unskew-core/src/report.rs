@@ -43,7 +43,7 @@ pub struct Stage {
 pub struct Task {
     /// Time at work, without time spent waiting for input.
     pub seconds: f64,
-    /// Rows read from tables.
+    /// Rows read from tables or, in the local plan, from the operator below.
     pub input_rows: u64,
     /// Decoded bytes read from tables.
     pub input_bytes: u64,
@@ -92,7 +92,7 @@ pub struct SampledKey {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fix {
     pub kind: FixKind,
-    /// Bare names of the join's key columns.
+    /// Bare names of the join's key columns. Empty for a table that threads share.
     pub keys: Vec<String>,
     /// Decoded bytes of one copy of what the fix broadcast, as measured.
     pub broadcast_bytes: u64,

@@ -59,7 +59,7 @@ impl Session {
         let planner: &dyn Any = self.state.query_planner().as_ref();
         let planner: &Planner =
             planner.downcast_ref().ok_or_else(|| internal_datafusion_err!("the session lost unskew's planner"))?;
-        let (plan, notes) = planner.plan(&plan, &self.state).await?;
+        let (plan, notes) = planner.plan(&plan, &self.state, unskew_sql::can_fail).await?;
         Job::new(plan, notes, self.state.task_ctx(), self.options.clone(), started)
     }
 }

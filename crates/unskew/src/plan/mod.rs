@@ -19,7 +19,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::memory_pool::MemoryLimit;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use futures::future::BoxFuture;
@@ -30,6 +30,9 @@ use unskew_core::report::{Fix, FixKind};
 use self::evidence::Evidence;
 pub(crate) use self::placement_rules::{CopiedSide, add_placement_rules};
 use crate::Options;
+
+/// Whether some row could make a call of a scalar function fail.
+pub(crate) type CallCanFail = fn(&Expr) -> bool;
 
 /// What the planner has to tell about a plan.
 #[derive(Debug, Default)]
@@ -63,9 +66,15 @@ impl Planner {
         &self,
         plan: &LogicalPlan,
         state: &dyn Session,
+        call_can_fail: CallCanFail,
     ) -> Result<(Arc<dyn ExecutionPlan>, Notes)> {
-        let mut planning =
-            Planning { target: self.target(state), evidence: Evidence::new(state), notes: Notes::default(), names: 0 };
+        let mut planning = Planning {
+            target: self.target(state),
+            evidence: Evidence::new(state),
+            notes: Notes::default(),
+            names: 0,
+            call_can_fail,
+        };
         let mut plan = plan.clone();
         for pass in [Pass::PreAggregate, Pass::PlaceJoins] {
             plan = planning.rewrite_up(pass, plan).await?;
@@ -99,7 +108,8 @@ impl Planner {
 #[async_trait]
 impl QueryPlanner for Planner {
     async fn create_physical_plan(&self, plan: &LogicalPlan, state: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(self.plan(plan, state).await?.0)
+        // Nothing is known of another session's functions.
+        Ok(self.plan(plan, state, |_| true).await?.0)
     }
 }
 
@@ -117,6 +127,7 @@ struct Planning<'a> {
     notes: Notes,
     /// How many columns the fixes have added, which keeps their names apart.
     names: usize,
+    call_can_fail: CallCanFail,
 }
 
 impl Planning<'_> {

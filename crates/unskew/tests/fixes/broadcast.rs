@@ -1,7 +1,7 @@
 use unskew::Strategy::{Auto, Broadcast, Off};
 use unskew_core::report::FixKind;
 
-use crate::support::{Shops, local, partitioned};
+use crate::support::{Shops, batches, fixed, local, partitioned, sorted_rows};
 
 const JOIN: &str = "SELECT t.id, s.city FROM sales t JOIN shops s ON t.shop = s.shop";
 /// The names `s0` to `s999` with 4 bytes each, and a BIGINT.
@@ -64,12 +64,22 @@ async fn forced_it_ignores_the_limit_but_not_the_answer() {
 }
 
 #[tokio::test]
-async fn not_in_runs_as_one_task() {
-    let sql = "SELECT * FROM offers WHERE channel NOT IN (SELECT nullif(id + 1, 0) FROM sales)";
+async fn a_full_join_without_keys_runs_as_one_task() {
+    let sql = "SELECT * FROM (SELECT * FROM shops WHERE fee < 3) s FULL JOIN sales t ON t.id < s.city";
     let run = Shops::new().await.check(sql, partitioned(Auto, 1 << 20)).await;
     let join = run.report.stages.iter().find(|stage| stage.name.contains("join")).unwrap();
     assert_eq!((join.tasks.len(), run.report.fixes.len()), (1, 0));
     assert!(run.notices[0].contains("one task"), "{:?}", run.notices);
+}
+
+#[tokio::test]
+async fn a_null_aware_anti_join_runs_as_one_task() {
+    let context = fixed(partitioned(Broadcast, 0));
+    batches(&context, "CREATE TABLE a (k INT) AS VALUES (1), (2), (NULL)").await;
+    let sql = "SELECT k FROM a WHERE k NOT IN (SELECT k + 1 FROM a WHERE k > 0 GROUP BY k)";
+    let plan = context.sql(sql).await.unwrap().create_physical_plan().await.unwrap();
+    assert_eq!(plan.properties().partitioning.partition_count(), 1);
+    assert_eq!(sorted_rows(&batches(&context, sql).await), ["1"]);
 }
 
 #[tokio::test]

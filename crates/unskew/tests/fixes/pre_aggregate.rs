@@ -31,7 +31,7 @@ async fn it_fires_where_the_join_multiplies_rows_and_not_where_it_looks_them_up(
 async fn every_aggregate_of_spark_sql_moves_below_the_join() {
     let shops = Shops::new().await;
     let sql = "SELECT count(t.id), sum(t.id), sum(t.amount), avg(t.id), avg(t.amount), min(t.amount), max(t.id),
-                      sum(s.city), sum(s.fee), avg(s.fee)
+                      max(CAST(t.amount AS DOUBLE)), sum(t.amount * 2), sum(s.city), sum(s.fee), avg(s.fee)
                FROM sales t LEFT JOIN shops s ON t.shop = s.shop";
     let run = shops.check(sql, partitioned(Auto, 0)).await;
     assert_eq!(run.count(FixKind::PreAggregate), 1);
@@ -71,7 +71,7 @@ async fn forced_it_says_why_it_declines() {
         ("s.city", "aggregates no join"),
         ("stddev(s.city)", "partial results"),
         ("sum(rand())", "volatile"),
-        ("sum(CAST(s.city AS DECIMAL(30, 2)) * o.channel)", "overflow"),
+        ("sum(CAST(s.city AS DECIMAL(22, 2)) + o.channel)", "overflow"),
     ] {
         let run = shops.run(&format!("SELECT {select} {from}"), partitioned(PreAggregate, 0)).await;
         assert_eq!(run.report.fixes, [], "{select}");
@@ -87,6 +87,11 @@ async fn an_expression_that_can_fail_stays_above_the_join() {
     let sql = "SELECT sum(10 / v), sum(CAST(s AS INT)) FROM a JOIN b ON a.k = b.k";
     assert!(plan_text(&context, sql).await.contains("__unskew"));
     assert_eq!(sorted_rows(&batches(&context, sql).await), ["10|6"]);
+
+    // The sale with id 5000 has no partner.
+    let sql = "SELECT count(10 / (t.id - 5000)) FROM sales t JOIN shops s ON t.id = s.city";
+    let run = Shops::new().await.run(sql, local(PreAggregate)).await;
+    assert_eq!((run.count(FixKind::PreAggregate), run.rows), (2, vec!["1000".to_owned()]));
 }
 
 #[tokio::test]

@@ -9,6 +9,7 @@ use datafusion::logical_expr::{Aggregate, Expr, Filter, Join, LogicalPlan, Proje
 use unskew_core::decide::Side;
 
 use super::movable::{cannot_fail, is_null_on_null};
+use crate::plan::CallCanFail;
 use crate::plan::lineage::{below, column_at, input, is_over, is_preserved, output_sides, row_wise_input};
 
 /// The side to take at each join, from the top, to reach one input of the tree.
@@ -55,7 +56,7 @@ pub(super) fn holds_volatile(aggregate: &Aggregate) -> bool {
 }
 
 /// The one input on which `expr` can be evaluated instead of on the tree's output, and `expr` in that input's terms.
-pub(super) fn move_to_input(expr: &Expr, mut plan: &LogicalPlan) -> Option<(Path, Expr)> {
+pub(super) fn move_to_input(expr: &Expr, mut plan: &LogicalPlan, call_can_fail: CallCanFail) -> Option<(Path, Expr)> {
     let (mut path, mut expr) = (Path::new(), expr.clone());
     while holds_join(plan) {
         if let LogicalPlan::Join(join) = plan {
@@ -72,7 +73,7 @@ pub(super) fn move_to_input(expr: &Expr, mut plan: &LogicalPlan) -> Option<(Path
         }
     }
     // The join may drop the very row on which the expression would fail.
-    (expr.any_column_refs() && cannot_fail(&expr, plan.schema())).then_some((path, expr))
+    (expr.any_column_refs() && cannot_fail(&expr, plan.schema(), call_can_fail)).then_some((path, expr))
 }
 
 /// Builds the tree again over replaced inputs, with only the columns in `read` and those that the inputs add.

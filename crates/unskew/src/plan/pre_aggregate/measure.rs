@@ -1,7 +1,6 @@
 //! Aggregates taken apart: what to compute below the join, and how to put it together above.
 
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType};
-use datafusion::common::DFSchema;
 use datafusion::error::Result;
 use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::count::Count;
@@ -15,6 +14,8 @@ use unskew_core::decide::{PreAggregateDeclined as Declined, Side};
 use super::join_tree::{Path, move_to_input};
 use super::movable::{digits, is_safe_to_group_by};
 use super::or_else;
+use crate::plan::CallCanFail;
+use crate::plan::lineage::{below, row_wise_input};
 
 /// The digits of a row count.
 const COUNT_DIGITS: u8 = 19;
@@ -39,7 +40,7 @@ pub(super) struct Measure {
 }
 
 impl Measure {
-    fn new(kind: Kind, argument: Expr, tree: &LogicalPlan) -> Option<Self> {
+    fn new(kind: Kind, argument: Expr, tree: &LogicalPlan, call_can_fail: CallCanFail) -> Option<Self> {
         let data_type = argument.get_type(tree.schema()).ok()?;
         let is_summable = matches!(
             data_type,
@@ -54,8 +55,8 @@ impl Measure {
         }
         // DataFusion orders NaN one way with GROUP BY and another without.
         let may_move = matches!(kind, Kind::Count | Kind::Sum) || is_safe_to_group_by(&data_type);
-        let home = move_to_input(&argument, tree).filter(|_| may_move);
-        Some(Self { kind, digits: value_digits(&argument, tree.schema()), argument, data_type, home })
+        let home = move_to_input(&argument, tree, call_can_fail).filter(|_| may_move);
+        Some(Self { kind, digits: value_digits(&argument, tree), argument, data_type, home })
     }
 
     pub(super) fn argument(&self) -> &Expr {
@@ -114,7 +115,11 @@ impl Measure {
 }
 
 /// Looks through casts, since a wide type is often only there to give a sum room.
-fn value_digits(expr: &Expr, schema: &DFSchema) -> Option<i16> {
+fn value_digits(expr: &Expr, plan: &LogicalPlan) -> Option<i16> {
+    if let Some(input) = row_wise_input(plan) {
+        return value_digits(&below(expr, plan).ok()?, input);
+    }
+    let schema = plan.schema();
     let (whole, fraction) = digits(&expr.get_type(schema).ok()?)?;
     let narrower = match expr {
         Expr::Cast(cast) => digits(&cast.expr.get_type(schema).ok()?).filter(|inner| inner.1 <= fraction),
@@ -144,12 +149,12 @@ pub(super) struct Measures {
 }
 
 impl Measures {
-    pub(super) fn of(aggregate: &Aggregate) -> Result<Self, Declined> {
+    pub(super) fn of(aggregate: &Aggregate, call_can_fail: CallCanFail) -> Result<Self, Declined> {
         let mut measures = Self { parts: Vec::new(), unchanged: Vec::new(), outputs: Vec::new() };
         for expr in &aggregate.aggr_expr {
             let expr = expr.clone().unalias_nested().data;
             let output = match &expr {
-                Expr::AggregateFunction(function) => measures.take_apart(function, &aggregate.input),
+                Expr::AggregateFunction(function) => measures.take_apart(function, &aggregate.input, call_can_fail),
                 _ => None,
             };
             measures.outputs.push(output.ok_or_else(|| Declined::NotDecomposable(expr.human_display().to_string()))?);
@@ -177,7 +182,12 @@ impl Measures {
     }
 
     /// Knows functions by their type, since a session may have its own under the same names.
-    fn take_apart(&mut self, call: &AggregateFunction, tree: &LogicalPlan) -> Option<Output> {
+    fn take_apart(
+        &mut self,
+        call: &AggregateFunction,
+        tree: &LogicalPlan,
+        call_can_fail: CallCanFail,
+    ) -> Option<Output> {
         let function = call.func.inner();
         let kind = match () {
             () if function.is::<Count>() => Kind::Count,
@@ -197,7 +207,7 @@ impl Measures {
         };
         let is_float = argument.get_type(tree.schema()).ok()? == DataType::Float64;
         let mut part = |kind| {
-            self.parts.push(Measure::new(kind, argument.clone(), tree)?);
+            self.parts.push(Measure::new(kind, argument.clone(), tree, call_can_fail)?);
             Some(self.parts.len() - 1)
         };
         match kind {

@@ -61,7 +61,7 @@ impl Planning<'_> {
         if holds_volatile(aggregate) {
             return Err(Declined::Volatile);
         }
-        let measures = Measures::of(aggregate)?;
+        let measures = Measures::of(aggregate, self.call_can_fail)?;
         let cannot_build = |_| Declined::NotDecomposable(bare_names(&aggregate.aggr_expr).join(", "));
 
         let (mut chosen, mut why) = (Vec::new(), Declined::NotGroupable);

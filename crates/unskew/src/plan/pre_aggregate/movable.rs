@@ -5,13 +5,16 @@ use datafusion::common::DFSchema;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, Operator, TryCast};
 
-/// Whether `expr` gives a value for any row at all. A function might not, so none is trusted.
-pub(super) fn cannot_fail(expr: &Expr, schema: &DFSchema) -> bool {
+use crate::plan::CallCanFail;
+
+/// Whether `expr` gives a value for any row at all.
+pub(super) fn cannot_fail(expr: &Expr, schema: &DFSchema, call_can_fail: CallCanFail) -> bool {
     let could_fail = |expr: &Expr| {
         Ok(!match expr {
             Expr::Alias(_) | Expr::Column(_) | Expr::Literal(..) | Expr::Case(_) | Expr::TryCast(_) => true,
             Expr::Not(_) | Expr::IsNull(_) | Expr::IsNotNull(_) | Expr::IsTrue(_) | Expr::IsFalse(_) => true,
             Expr::Between(_) | Expr::InList(_) => true,
+            Expr::ScalarFunction(_) => !call_can_fail(expr),
             Expr::Cast(cast) => widens(&cast.expr.get_type(schema)?, cast.field.data_type()),
             Expr::BinaryExpr(binary) if is_arithmetic(binary.op) => match expr.get_type(schema)? {
                 // Below the widest precision the result's type has room for any result.
@@ -30,6 +33,7 @@ pub(super) fn cannot_fail(expr: &Expr, schema: &DFSchema) -> bool {
 pub(super) fn is_null_on_null(expr: &Expr) -> bool {
     match expr {
         Expr::Column(_) => true,
+        Expr::ScalarFunction(call) => call.func.is_strict() && call.args.iter().any(is_null_on_null),
         Expr::Cast(Cast { expr, .. }) | Expr::TryCast(TryCast { expr, .. }) => is_null_on_null(expr),
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_arithmetic(*op) => {
             is_null_on_null(left) || is_null_on_null(right)
