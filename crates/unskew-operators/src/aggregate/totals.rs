@@ -108,9 +108,10 @@ impl Totals {
                 Accumulator::Extremes(extremes) => vec![extremes.finish(nulls(), group_count)],
                 Accumulator::Stock(mut stock, types) => {
                     let arrays = if self.phase == Phase::Partial {
-                        // The one group of a global aggregate exists even if no row has come.
+                        // The one group of a global aggregate exists even if no row has come. Without a filter,
+                        // the accumulator would assume that every group has a value.
                         let nothing: Vec<ArrayRef> = types.iter().map(new_empty_array).collect();
-                        stock.update_batch(&nothing, &[], None, group_count)?;
+                        stock.update_batch(&nothing, &[], Some(&BooleanArray::new_null(0)), group_count)?;
                         stock.state(EmitTo::All)?
                     } else {
                         vec![stock.evaluate(EmitTo::All)?]

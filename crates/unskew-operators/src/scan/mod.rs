@@ -8,6 +8,7 @@ mod pages;
 mod plain;
 mod rle;
 mod row_group;
+mod snappy;
 mod source;
 
 use std::sync::Arc;
