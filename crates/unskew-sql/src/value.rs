@@ -124,6 +124,11 @@ impl Value {
         }
     }
 
+    /// The same value, out of reach of DataFusion's simplifier.
+    pub fn opaque(self, zone: Zone) -> Result<Self> {
+        Ok(Self::kernel("opaque", [self.expr], self.ty, zone)?.named(self.name))
+    }
+
     pub fn condition(self, place: &str) -> Result<Expr> {
         match self.ty {
             Boolean | Null => Ok(self.cast(Boolean, Zone::UTC)?.expr),

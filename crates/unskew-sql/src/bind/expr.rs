@@ -2,7 +2,7 @@
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, Operator, binary_expr, not};
+use datafusion::logical_expr::{Expr, Operator, not};
 use datafusion::sql::sqlparser::ast::{
     self, AccessExpr, BinaryOperator, CastKind, Expr as Sql, Spanned, UnaryOperator,
 };
@@ -14,7 +14,7 @@ use super::scope::Scope;
 use crate::error::{at, excerpt, mistake, refusal};
 use crate::functions::arithmetic::{Arithmetic, bitwise, negate, signed};
 use crate::functions::collection::{element, field};
-use crate::functions::comparison::{compare, in_list};
+use crate::functions::comparison::{compare, in_list, logical, whole_bound};
 use crate::functions::conditional::case;
 use crate::functions::text::like;
 use crate::kernels::OnError;
@@ -58,6 +58,14 @@ impl<'a> Binder<'a> {
 
     fn unchecked(&mut self, expr: &'a Sql, scope: &Scope<'_, 'a>) -> Result<Value> {
         let zone = self.clock.zone;
+        let is_under_not = match expr {
+            Sql::UnaryOp { op: UnaryOperator::Not | UnaryOperator::BangNot, .. } => !scope.is_under_not,
+            Sql::BinaryOp { op: BinaryOperator::And | BinaryOperator::Or, .. }
+            | Sql::Nested(_)
+            | Sql::InSubquery { .. } => scope.is_under_not,
+            _ => false,
+        };
+        let scope = &Scope { is_under_not, ..*scope };
         match expr {
             Sql::Identifier(name) => self.resolve(&[name], scope),
             Sql::CompoundIdentifier(parts) => self.resolve(&parts.iter().collect::<Vec<_>>(), scope),
@@ -71,6 +79,11 @@ impl<'a> Binder<'a> {
                 typed_literal(&prefix.value, text, zone)
             }
             Sql::UnaryOp { op, expr } => self.unary(op, expr, scope),
+            Sql::BinaryOp { left, op: BinaryOperator::Eq | BinaryOperator::NotEq, right }
+                if is_in_subquery(left) || is_in_subquery(right) =>
+            {
+                Err(refusal("comparing the result of an IN subquery"))
+            }
             Sql::BinaryOp { left, op, right } => {
                 let (left, right) = (self.expr(left, scope)?, self.expr(right, scope)?);
                 self.binary(left, op, right)
@@ -86,8 +99,8 @@ impl<'a> Binder<'a> {
             Sql::IsFalse(operand) => self.truth_test(operand, Expr::is_false, "({} <=> false)", scope),
             Sql::IsNotTrue(operand) => self.truth_test(operand, Expr::is_not_true, "(NOT ({} <=> true))", scope),
             Sql::IsNotFalse(operand) => self.truth_test(operand, Expr::is_not_false, "(NOT ({} <=> false))", scope),
-            Sql::IsUnknown(operand) => self.truth_test(operand, Expr::is_null, "({} IS UNKNOWN)", scope),
-            Sql::IsNotUnknown(operand) => self.truth_test(operand, Expr::is_not_null, "({} IS NOT UNKNOWN)", scope),
+            Sql::IsUnknown(operand) => self.truth_test(operand, Expr::is_null, "({} IS NULL)", scope),
+            Sql::IsNotUnknown(operand) => self.truth_test(operand, Expr::is_not_null, "({} IS NOT NULL)", scope),
             Sql::InList { expr, list, negated } => {
                 let (needle, list) = (self.expr(expr, scope)?, self.exprs(list, scope)?);
                 let name = format!("({} IN ({}))", needle.name, names(&list));
@@ -164,7 +177,7 @@ impl<'a> Binder<'a> {
                 Ok(negated(Value::boolean(self.logical_operand(value, "NOT")?).named(name)))
             }
             UnaryOperator::BitwiseNot => {
-                Ok(bitwise(Operator::BitwiseXor, "^", value, number("-1Y")?, zone)?.named(format!("~{name}")))
+                Ok(bitwise("bit_xor", "^", value, number("-1Y")?, zone)?.named(format!("~{name}")))
             }
             _ => Err(refusal(format!("the operator {op}"))),
         }
@@ -172,7 +185,6 @@ impl<'a> Binder<'a> {
 
     fn binary(&mut self, left: Value, op: &BinaryOperator, right: Value) -> Result<Value> {
         let zone = self.clock.zone;
-        let name = format!("({} {op} {})", left.name, right.name);
         let comparison = match op {
             BinaryOperator::Plus => return Arithmetic::Add.apply(left, right, zone),
             BinaryOperator::Minus => return Arithmetic::Subtract.apply(left, right, zone),
@@ -180,16 +192,17 @@ impl<'a> Binder<'a> {
             BinaryOperator::Divide => return Arithmetic::Divide.apply(left, right, zone),
             BinaryOperator::Modulo => return Arithmetic::Remainder.apply(left, right, zone),
             BinaryOperator::MyIntegerDivide => return Arithmetic::Quotient.apply(left, right, zone),
-            BinaryOperator::BitwiseAnd => return bitwise(Operator::BitwiseAnd, "&", left, right, zone),
-            BinaryOperator::BitwiseOr => return bitwise(Operator::BitwiseOr, "|", left, right, zone),
-            BinaryOperator::BitwiseXor => return bitwise(Operator::BitwiseXor, "^", left, right, zone),
+            BinaryOperator::BitwiseAnd => return bitwise("bit_and", "&", left, right, zone),
+            BinaryOperator::BitwiseOr => return bitwise("bit_or", "|", left, right, zone),
+            BinaryOperator::BitwiseXor => return bitwise("bit_xor", "^", left, right, zone),
             BinaryOperator::StringConcat => return self.call_with("concat", vec![left, right]),
             BinaryOperator::NotEq => return Ok(negated(self.binary(left, &BinaryOperator::Eq, right)?)),
             BinaryOperator::And | BinaryOperator::Or => {
+                let name = format!("({} {op} {})", left.name, right.name);
                 let (left, right) =
                     (self.logical_operand(left, &op.to_string())?, self.logical_operand(right, &op.to_string())?);
                 let op = if *op == BinaryOperator::And { Operator::And } else { Operator::Or };
-                return Ok(Value::boolean(binary_expr(left, op, right)).named(name));
+                return Ok(Value::boolean(logical(left, op, right, zone)?).named(name));
             }
             BinaryOperator::Eq => Operator::Eq,
             BinaryOperator::Spaceship => Operator::IsNotDistinctFrom,
@@ -199,6 +212,9 @@ impl<'a> Binder<'a> {
             BinaryOperator::GtEq => Operator::GtEq,
             _ => return Err(refusal(format!("the operator {op}"))),
         };
+        let right = whole_bound(&left, comparison, right, zone)?;
+        let left = whole_bound(&right, comparison.swap().unwrap_or(comparison), left, zone)?;
+        let name = format!("({} {op} {})", left.name, right.name);
         Ok(Value::boolean(compare(left, comparison, right, zone)?).named(name))
     }
 
@@ -253,6 +269,13 @@ impl<'a> Binder<'a> {
 
 pub(super) fn negated(value: Value) -> Value {
     Value::boolean(not(value.expr)).named(format!("(NOT {})", value.name))
+}
+
+fn is_in_subquery(expr: &Sql) -> bool {
+    match expr {
+        Sql::Nested(inner) => is_in_subquery(inner),
+        _ => matches!(expr, Sql::InSubquery { .. }),
+    }
 }
 
 fn negated_if(is_negated: bool, value: Value) -> Value {

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan, lit};
 use datafusion::sql::sqlparser::ast::{self, GroupByExpr, GroupByWithModifier, Spanned};
 
 use super::scope::Scope;
-use super::{Binder, column, project};
+use super::{Binder, column, filter, project};
 use crate::error::{at, mistake, refusal};
 use crate::value::Value;
 
@@ -90,7 +90,10 @@ impl<'a> Binder<'a> {
         exprs: Vec<&mut Expr>,
         complaint: &str,
     ) -> Result<LogicalPlan> {
-        let mut aggregates = find_aggregate_exprs(exprs.iter().map(|expr| &**expr));
+        // In `HAVING count(*) IN (SELECT ...)` the aggregate is in the condition of the subquery's join.
+        let joins = exprs.iter().flat_map(|expr| self.subquery_joins_of(expr));
+        let conditions: Vec<Expr> = joins.map(|join| join.condition.clone()).collect();
+        let mut aggregates = find_aggregate_exprs(exprs.iter().map(|expr| &**expr).chain(&conditions));
         let mut plan = self.join_subqueries(plan, grouping.keys.iter().map(|key| &key.expr).chain(&aggregates))?;
         // Pairs of an expression as it was bound and what computes it.
         let mut keys: Vec<(Expr, Expr)> = Vec::new();
@@ -107,6 +110,9 @@ impl<'a> Binder<'a> {
             keys.push((lit(true), lit(true)));
         } else if keys.is_empty() && aggregates.is_empty() {
             // `SELECT 1 FROM t HAVING true` has one row, and DataFusion needs something to compute for it.
+            aggregates.push(count(lit(1_i64)));
+        }
+        if grouping.sets.is_some() && !aggregates.contains(&count(lit(1_i64))) {
             aggregates.push(count(lit(1_i64)));
         }
         let mut taken = HashSet::new();
@@ -138,7 +144,12 @@ impl<'a> Binder<'a> {
             *expr = replace(expr.clone(), &keys)?;
             self.check_available(expr, &plan, complaint)?;
         }
-        Ok(plan)
+        for join in self.subquery_joins.iter_mut().filter(|join| conditions.contains(&join.condition)) {
+            join.condition = replace(join.condition.clone(), &keys)?;
+        }
+        // Spark has no grand total for an empty input.
+        let has_rows = replace(count(lit(1_i64)), &keys)?.gt(lit(0_i64));
+        filter(plan, (grouping.sets.is_some() && !grouping.keys.is_empty()).then_some(has_rows))
     }
 
     fn check_available(&self, expr: &Expr, plan: &LogicalPlan, complaint: &str) -> Result<()> {

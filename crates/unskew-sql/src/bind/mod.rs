@@ -50,6 +50,7 @@ pub fn plan(
         clock: Clock { zone, now },
         ctes: Vec::new(),
         outer: Vec::new(),
+        outer_uses: Vec::new(),
         subquery_joins: Vec::new(),
         qualifiers: HashSet::new(),
         names: 0,
@@ -68,6 +69,8 @@ struct Binder<'a> {
     ctes: Vec<&'a ast::Cte>,
     /// The columns of the queries that enclose a subquery, innermost last.
     outer: Vec<Vec<Named>>,
+    /// The outer columns that the subquery in hand has used, which Spark puts in its name.
+    outer_uses: Vec<String>,
     subquery_joins: Vec<SubqueryJoin>,
     qualifiers: HashSet<String>,
     names: usize,
@@ -142,10 +145,7 @@ impl<'a> Binder<'a> {
             Bound::Whole(Relation { plan, columns }) => {
                 Bound::Whole(Relation { plan: LogicalPlanBuilder::from(plan).limit(skip, fetch)?.build()?, columns })
             }
-            Bound::Correlated(_) if skip > 0 || fetch == Some(0) => {
-                return Err(refusal("this LIMIT in a correlated subquery"));
-            }
-            Bound::Correlated(block) => Bound::Correlated(Block { is_limited: true, ..block }),
+            Bound::Correlated(_) => return Err(refusal("LIMIT in a correlated subquery")),
         })
     }
 

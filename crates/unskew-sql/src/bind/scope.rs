@@ -74,11 +74,13 @@ pub struct Scope<'s, 'a> {
     pub windows: &'a [ast::NamedWindowDefinition],
     /// Whether the columns of the enclosing query may be used.
     pub correlates: bool,
+    /// Whether an odd number of NOTs stand above, with only AND and OR between.
+    pub is_under_not: bool,
 }
 
 impl<'s> Scope<'s, '_> {
     pub fn of(columns: &'s [Named]) -> Self {
-        Self { columns, aliases: &[], prefer: Prefer::Columns, windows: &[], correlates: false }
+        Self { columns, aliases: &[], prefer: Prefer::Columns, windows: &[], correlates: false, is_under_not: false }
     }
 }
 
@@ -103,15 +105,19 @@ fn find<'n>(columns: &[Named], parts: &'n [&'n ast::Ident]) -> Result<Option<(Va
     {
         return Ok(Some((value, fields)));
     }
-    let visible = columns.iter().filter(|c| !c.is_hidden && (parts.len() == 1 || c.value.nested.is_some()));
+    let visible = columns.iter().filter(|c| !c.is_hidden);
     Ok(only(visible.map(|column| &column.value), &parts[0].value)?.map(|value| (value, &parts[1..])))
 }
 
 impl Binder<'_> {
-    pub(super) fn resolve(&self, parts: &[&ast::Ident], scope: &Scope) -> Result<Value> {
-        let alias = || match parts {
-            [name] => Ok(only(scope.aliases, &name.value)?.map(|value| (value, &parts[1..]))),
-            _ => Ok::<_, datafusion::error::DataFusionError>(None),
+    pub(super) fn resolve(&mut self, parts: &[&ast::Ident], scope: &Scope) -> Result<Value> {
+        let alias = || -> Result<_> {
+            let found = if let [name] = parts { only(scope.aliases, &name.value)? } else { None };
+            let spelled = |value: Value| match scope.prefer {
+                Prefer::Columns => format!("lateralAliasReference({})", value.name),
+                _ => value.name,
+            };
+            Ok(found.map(|value| (value.clone().named(spelled(value)), &parts[1..])))
         };
         let mut found = match scope.prefer {
             Prefer::Aliases => alias()?,
@@ -128,6 +134,7 @@ impl Binder<'_> {
         for (level, columns) in self.outer.iter().rev().enumerate() {
             if found.is_none() {
                 found = find(columns, parts)?;
+                self.outer_uses.extend(found.iter().map(|(value, _)| value.name.clone()));
                 if found.is_some() && (level > 0 || !scope.correlates) {
                     let name = dotted();
                     return Err(refusal(format!(

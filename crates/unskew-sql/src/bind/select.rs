@@ -21,7 +21,6 @@ pub struct Block {
     pub correlation: Vec<Expr>,
     pub items: Vec<Value>,
     pub is_distinct: bool,
-    pub is_limited: bool,
 }
 
 impl<'a> Binder<'a> {
@@ -44,7 +43,7 @@ impl<'a> Binder<'a> {
             if grouping.is_some() || select.having.is_some() || items.iter().any(|item| has_window(&item.expr)) {
                 return Err(refusal("GROUP BY, HAVING or a window in a correlated subquery"));
             }
-            return Ok(Bound::Correlated(Block { plan, correlation, items, is_distinct, is_limited: false }));
+            return Ok(Bound::Correlated(Block { plan, correlation, items, is_distinct }));
         }
 
         let keys: Vec<Expr> = grouping.iter().flat_map(|grouping| &grouping.keys).map(|key| key.expr.clone()).collect();
@@ -58,6 +57,12 @@ impl<'a> Binder<'a> {
             return Err(mistake("HAVING cannot hold a window function"));
         }
         let mut sorts = self.sorts(order_by, &scope)?;
+        let selected: Vec<_> = items.iter().map(|item| (item.expr.clone(), column("item"))).collect();
+        for sort in &sorts {
+            if has_window(&replace(sort.expr.clone(), &selected)?) {
+                return Err(mistake("a window function in ORDER BY must be in the select list too"));
+            }
+        }
         let is_grouped = grouping.is_some() || having.is_some() || items.iter().any(|item| has_aggregate(&item.expr));
         if is_grouped {
             let exprs = outputs(&mut items, &mut sorts).chain(&mut having).collect();
@@ -242,7 +247,8 @@ fn own_name(expr: &ast::Expr) -> Option<&str> {
     match expr {
         ast::Expr::Identifier(name) => Some(&name.value),
         ast::Expr::CompoundIdentifier(parts) => Some(&parts.last()?.value),
-        ast::Expr::Nested(expr) | ast::Expr::Cast { expr, .. } => own_name(expr),
+        ast::Expr::Nested(expr) => own_name(expr),
+        ast::Expr::Cast { expr, .. } if !matches!(**expr, ast::Expr::Cast { .. }) => own_name(expr),
         _ => None,
     }
 }

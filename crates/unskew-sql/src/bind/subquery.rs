@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{Column, Spans, TableReference};
+use datafusion::common::{Column, ScalarValue, Spans, TableReference};
 use datafusion::error::Result;
 use datafusion::functions_aggregate::expr_fn::{count, first_value, max};
 use datafusion::logical_expr::utils::find_aggregate_exprs;
@@ -23,14 +23,14 @@ use crate::error::{at, mistake, refusal};
 use crate::functions::comparison::compare;
 use crate::functions::conditional::coalesce;
 use crate::types::Type;
-use crate::value::{Value, names};
+use crate::value::Value;
 
 /// A join that must be added below any expression that reads one of its outputs.
 #[derive(Clone)]
 pub struct SubqueryJoin {
     plan: LogicalPlan,
     kind: JoinType,
-    condition: Expr,
+    pub condition: Expr,
     outputs: Vec<Column>,
 }
 
@@ -84,8 +84,9 @@ impl<'a> Binder<'a> {
         for part in condition.map(conjuncts).unwrap_or_default() {
             match self.search(part, scope).map_err(|error| at(error, part.span()))? {
                 Some(search) => searches.push(search),
-                None => conditions
-                    .push(self.row_value(part, scope, "WHERE")?.condition("WHERE").map_err(|e| at(e, part.span()))?),
+                None => conditions.push(
+                    self.row_value(part, scope, "WHERE")?.condition("WHERE").map_err(|error| at(error, part.span()))?,
+                ),
             }
         }
         let is_outer = |column: &Column| !plan.schema().has_column(column) && !self.is_from_subquery(column);
@@ -157,11 +158,13 @@ impl<'a> Binder<'a> {
         join_plans(plan, join.plan, join.kind, Some(join.condition))
     }
 
-    fn subquery(&mut self, query: &'a ast::Query, scope: &Scope<'_, 'a>) -> Result<Bound> {
+    /// The subquery, and the names of the outer columns that it uses.
+    fn subquery(&mut self, query: &'a ast::Query, scope: &Scope<'_, 'a>) -> Result<(Bound, String)> {
+        let earlier_uses = self.outer_uses.len();
         self.outer.push(scope.columns.to_vec());
-        let bound = self.query_or_block(query, true);
+        let bound = self.query_or_block(query, true)?;
         self.outer.pop();
-        bound
+        Ok((bound, self.outer_uses.split_off(earlier_uses).join(", ")))
     }
 
     /// The search that a condition is, if it is one, and whether it is negated.
@@ -175,12 +178,12 @@ impl<'a> Binder<'a> {
             ast::Expr::InSubquery { expr, subquery, negated } => (self.tuple(expr, scope)?, subquery, *negated),
             _ => return Ok(None),
         };
-        let (plan, correlation, items) = match self.subquery(query, scope)? {
+        let (bound, outer) = self.subquery(query, scope)?;
+        let (plan, correlation, items) = match bound {
             Bound::Whole(relation) => (relation.plan.clone(), vec![], relation.values()),
             Bound::Correlated(block) => {
-                if block.items.iter().any(|item| has_aggregate(&item.expr)) || (block.is_limited && !needles.is_empty())
-                {
-                    return Err(refusal("an aggregate or LIMIT in a correlated IN or EXISTS subquery"));
+                if block.items.iter().any(|item| has_aggregate(&item.expr)) {
+                    return Err(refusal("an aggregate in a correlated IN or EXISTS subquery"));
                 }
                 (
                     self.join_subqueries(block.plan, block.items.iter().map(|item| &item.expr))?,
@@ -196,7 +199,7 @@ impl<'a> Binder<'a> {
                 items.len()
             )));
         }
-        let outer = outer_names(&correlation, scope);
+
         let name = match needles.as_slice() {
             [] => format!("exists({outer})"),
             [needle] => format!("({} IN (listquery({outer})))", needle.name),
@@ -207,14 +210,16 @@ impl<'a> Binder<'a> {
         Ok(Some((Search { plan, correlation, equalities: equalities.collect::<Result<_>>()?, name }, is_negated)))
     }
 
-    /// IN or EXISTS as a value.
+    /// IN or EXISTS as a value. Spark never answers NULL here: an unknown IN is false, and so is an unknown NOT IN.
     pub(super) fn search_value(&mut self, condition: &'a ast::Expr, scope: &Scope<'_, 'a>) -> Result<Value> {
         let (search, is_negated) = self.search(condition, scope)?.ok_or_else(|| refusal("this subquery"))?;
-        let mut found = self.mark(&search.plan, search.matches())?;
-        if !search.equalities.is_empty() {
-            let is_unknown = search.is_unknown()?.map_or_else(|| self.mark(&search.plan, search.may_match()), Ok)?;
-            found = when(found, lit(true)).when(not(is_unknown), lit(false)).end()?;
-        }
+        let is_null = |equality: &Expr| matches!(equality, Expr::BinaryExpr(binary) if binary.left.as_literal().is_some_and(ScalarValue::is_null));
+        let found = match search.is_unknown()? {
+            Some(is_unknown) if search.equalities.iter().all(is_null) => when(not(is_unknown), lit(false)).end()?,
+            _ if is_negated == scope.is_under_not => self.mark(&search.plan, search.matches())?,
+            Some(is_unknown) => self.mark(&search.plan, search.matches())?.or(is_unknown),
+            None => self.mark(&search.plan, search.may_match())?,
+        };
         let found = Value::boolean(found).named(search.name);
         Ok(if is_negated { super::expr::negated(found) } else { found })
     }
@@ -252,13 +257,13 @@ impl<'a> Binder<'a> {
             _ => Err(mistake(format!("a scalar subquery must have one column, not {}", values.len()))),
         };
         match self.subquery(query, scope)? {
-            Bound::Whole(relation) => {
+            (Bound::Whole(relation), _) => {
                 let value = only(&relation.values())?;
                 let plan = project(relation.plan, vec![value.expr.clone().alias(self.fresh_name("scalar"))])?;
                 Ok(value.with_expr(scalar(plan)).named("scalarsubquery()"))
             }
-            Bound::Correlated(block) => {
-                let name = format!("scalarsubquery({})", outer_names(&block.correlation, scope));
+            (Bound::Correlated(block), outer) => {
+                let name = format!("scalarsubquery({outer})");
                 Ok(self.correlated_scalar(only(&block.items)?, block)?.named(name))
             }
         }
@@ -267,8 +272,8 @@ impl<'a> Binder<'a> {
     /// Aggregates the subquery by its side of the correlation, for a left join to look up.
     fn correlated_scalar(&mut self, mut value: Value, block: Block) -> Result<Value> {
         if !has_aggregate(&value.expr) {
-            if block.is_limited || block.is_distinct {
-                return Err(refusal("LIMIT or DISTINCT in a correlated scalar subquery"));
+            if block.is_distinct {
+                return Err(refusal("DISTINCT in a correlated scalar subquery"));
             }
             let is_single = Value::kernel("is_single_row", [count(lit(1_i64))], Type::Boolean, self.clock.zone)?;
             value.expr = when(is_single.expr, first_value(value.expr.clone(), vec![])).end()?;
@@ -346,20 +351,7 @@ fn has_rows(plan: LogicalPlan) -> Result<Expr> {
     Ok(summary(LogicalPlanBuilder::from(plan).limit(0, Some(1))?.build()?, count(lit(1_i64)))?.gt(lit(0_i64)))
 }
 
-/// The outer columns of a correlation, which Spark puts in the subquery's name.
-fn outer_names(correlation: &[Expr], scope: &Scope) -> String {
-    let uses = |condition: &Expr| {
-        let used = condition.column_refs();
-        let columns = scope.columns.iter().map(|column| &column.value);
-        columns
-            .filter(|value| value.expr.try_as_col().is_some_and(|own| used.contains(own)))
-            .cloned()
-            .collect::<Vec<_>>()
-    };
-    names(&correlation.iter().flat_map(uses).collect::<Vec<_>>())
-}
-
-pub(super) fn struct_name(values: &[Value]) -> String {
+fn struct_name(values: &[Value]) -> String {
     let label = |(index, value): (usize, &Value)| match value.expr {
         Expr::Column(_) => format!("{0}, {0}", value.name),
         _ => format!("col{}, {}", index + 1, value.name),

@@ -5,7 +5,7 @@ use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::find_window_exprs;
 use datafusion::logical_expr::{
-    Expr, LogicalPlan, LogicalPlanBuilder, WindowFrame, WindowFrameBound, WindowFrameUnits,
+    Expr, LogicalPlan, LogicalPlanBuilder, WindowFrame, WindowFrameBound, WindowFrameUnits, lit,
 };
 use datafusion::sql::sqlparser::ast::{self, NamedWindowExpr};
 
@@ -15,7 +15,7 @@ use super::select::sort_key;
 use super::{Binder, column};
 use crate::error::{mistake, refusal, unknown};
 use crate::functions::Window;
-use crate::time::DAY;
+use crate::time::{DAY, Zone};
 use crate::types::Type;
 use crate::value::{Value, names};
 
@@ -36,6 +36,7 @@ impl<'a> Binder<'a> {
         };
         let partition = self.exprs(&spec.partition_by, scope)?;
         let order = self.exprs(spec.order_by.iter().map(|key| &key.expr), scope)?;
+        let order = order.into_iter().map(|key| self.window_key(key)).collect::<Result<Vec<_>>>()?;
         if partition.iter().chain(&order).any(|key| has_window(&key.expr)) {
             return Err(mistake("a window cannot hold another window function; use a subquery"));
         }
@@ -67,6 +68,17 @@ impl<'a> Binder<'a> {
         Ok((Window { partition_by, order_by, frame, has_written_frame: spec.window_frame.is_some(), frame_name }, name))
     }
 
+    /// DataFusion's RANGE frames cannot order by intervals or bytes.
+    fn window_key(&self, key: Value) -> Result<Value> {
+        match key.ty {
+            Type::Interval(_) => Ok(key.with_expr(
+                Value::kernel("interval_count", [key.expr.clone(), lit(1_i64)], Type::Long, self.clock.zone)?.expr,
+            )),
+            Type::Binary => Err(refusal("a window that is ordered by BINARY")),
+            _ => Ok(key),
+        }
+    }
+
     fn frame(&mut self, frame: &'a ast::WindowFrame, order: &[Value]) -> Result<(WindowFrame, String)> {
         use ast::WindowFrameBound::{CurrentRow, Following, Preceding};
         let (start, end) = (&frame.start_bound, frame.end_bound.as_ref().unwrap_or(&CurrentRow));
@@ -88,7 +100,12 @@ impl<'a> Binder<'a> {
             let (distance, name) = match self.exprs(offset.as_deref(), &Scope::of(&[]))?.pop() {
                 None => (ScalarValue::UInt64(None), format!("UNBOUNDED {word}")),
                 Some(offset) => {
-                    let name = format!("{} {word}", offset.name);
+                    let is_cast = units == WindowFrameUnits::Range
+                        && order.iter().any(|key| key.ty.is_number() && key.ty != offset.ty);
+                    let name = match word {
+                        "PRECEDING" if is_cast => format!("(- {}) FOLLOWING", offset.name),
+                        _ => format!("{} {word}", offset.name),
+                    };
                     (self.distance(offset, units, order)?, name)
                 }
             };
@@ -104,13 +121,16 @@ impl<'a> Binder<'a> {
 
     /// A frame's offset, in the type that DataFusion adds to the order key.
     fn distance(&self, offset: Value, units: WindowFrameUnits, order: &[Value]) -> Result<ScalarValue> {
-        let unfit = refusal(format!("the frame offset `{}` with this ORDER BY", offset.name));
+        let unfit = refusal(format!("the frame offset `{}` with this ORDER BY and time zone", offset.name));
         let calendar = |months, days: i64, micros: i64| {
             let interval = IntervalMonthDayNano::new(months, days.try_into().ok()?, micros * 1000);
             Some(ScalarValue::IntervalMonthDayNano(Some(interval)))
         };
         let is_negative =
             |constant: &ScalarValue| ScalarValue::new_zero(&constant.data_type()).is_ok_and(|zero| *constant < zero);
+        // DataFusion misplaces a calendar step that lands in a change of the clocks.
+        let has_calendar =
+            |ty: Type| ty.is_datetime() && (ty != Type::Timestamp || matches!(self.clock.zone, Zone::Fixed(_)));
         let distance = match (offset.constant().filter(|constant| !constant.is_null() && !is_negative(constant)), order)
         {
             (None, _) => None,
@@ -119,9 +139,10 @@ impl<'a> Binder<'a> {
             }
             (Some(constant), [key]) => match (key.ty, constant) {
                 (Type::Date, &ScalarValue::Int32(Some(days))) => calendar(0, days.into(), 0),
-                (ty, &ScalarValue::IntervalYearMonth(Some(months))) if ty.is_datetime() => calendar(months, 0, 0),
+                (ty, &ScalarValue::IntervalYearMonth(Some(months))) if has_calendar(ty) => calendar(months, 0, 0),
                 (ty, &ScalarValue::DurationMicrosecond(Some(micros)))
-                    if ty.is_datetime() && (ty != Type::Date || micros % DAY == 0) =>
+                    if (has_calendar(ty) || (ty == Type::Timestamp && micros < DAY))
+                        && (ty != Type::Date || micros % DAY == 0) =>
                 {
                     calendar(0, micros / DAY, micros % DAY)
                 }

@@ -10,13 +10,14 @@ use datafusion::functions_aggregate::{
 };
 use datafusion::functions_window::nth_value;
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment, Sort};
-use datafusion::logical_expr::{AggregateUDF, Expr, cast, lit, when};
+use datafusion::logical_expr::{AggregateUDF, Expr, Operator, cast, lit, when};
 
 use super::collection::{any_kernel, array_of};
 use super::{Call, Function, MANY, function};
 use crate::error::{mistake, refusal};
 use crate::kernels::OnError;
 use crate::kernels::recompute::Statistic;
+use crate::time::Zone;
 use crate::types::Type::{self, *};
 use crate::value::Value;
 
@@ -54,7 +55,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("var_pop", 1..=1, |c| statistic(c, variance::var_pop_udaf(), Statistic::Variance { of_sample: false })),
     function("covar_samp", 2..=2, |c| of_pairs(c, covariance::covar_samp_udaf())),
     function("covar_pop", 2..=2, |c| of_pairs(c, covariance::covar_pop_udaf())),
-    function("corr", 2..=2, |c| of_pairs(c, correlation::corr_udaf())),
+    function("corr", 2..=2, |c| {
+        // The stock function answers NaN for a single pair with a NaN.
+        let has_two_pairs = of_pairs(c, covariance::covar_samp_udaf())?.expr.is_not_null();
+        Ok(Value::new(when(has_two_pairs, of_pairs(c, correlation::corr_udaf())?.expr).end()?, Double))
+    }),
     function("first first_value any_value", 1..=2, |c| end_value(c, true)),
     function("last last_value", 1..=2, |c| end_value(c, false)),
     function("min_by max_by", 2..=2, |c| {
@@ -71,9 +76,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     function("collect_list array_agg collect_set", 1..=1, |c| {
         let is_set = c.name == "collect_set";
-        if !c.distinct {
-            c.show_as(if is_set { "collect_set" } else { "collect_list" });
-        }
+        c.name = if is_set { "collect_set" } else { "collect_list" }.into();
         let item = &c.grouped_only()?.args[0];
         let list = array_of(item.nested.clone().unwrap_or(item.ty.arrow(c.zone)));
         let items =
@@ -114,8 +117,21 @@ impl Call {
     }
 }
 
+/// DataFusion rewrites `sum(x + 1)` to `sum(x) + 1 * count(x)`, with the count cast to the type of the 1.
+fn hide_addition(number: Value, zone: Zone) -> Result<Value> {
+    match &number.expr {
+        Expr::BinaryExpr(sum)
+            if sum.op == Operator::Plus && !(sum.left.any_column_refs() && sum.right.any_column_refs()) =>
+        {
+            number.opaque(zone)
+        }
+        _ => Ok(number),
+    }
+}
+
 /// The stock sum of decimals, in a type wide enough that it cannot wrap.
 fn decimal_sum(call: &Call, number: Value) -> Result<Expr> {
+    let number = hide_addition(number, call.zone)?;
     let widened = match number.ty {
         Decimal(precision @ 29.., scale) => cast(number.expr, DataType::Decimal256(precision as u8, scale as i8)),
         _ => number.expr,
@@ -169,10 +185,17 @@ fn statistic(call: &Call, stock: Arc<AggregateUDF>, statistic: Statistic) -> Res
     if !matches!(statistic, Statistic::Sum | Statistic::Average) {
         call.without_distinct()?;
     }
-    let number = call.arg(0, Double)?;
-    let slides = call.window.as_ref().is_some_and(|window| !window.frame.start_bound.is_unbounded());
-    let function = if slides { Arc::new(statistic.over_sliding_frame()) } else { stock };
-    Ok(Value::new(call.aggregate(function, [if call.distinct { number.key()? } else { number.expr }])?, Double))
+    let number = hide_addition(call.arg(0, Double)?, call.zone)?;
+    let number = if call.distinct { number.key()? } else { number.expr };
+    if call.window.as_ref().is_some_and(|window| !window.frame.start_bound.is_unbounded()) {
+        return Ok(Value::new(call.aggregate(Arc::new(statistic.over_sliding_frame()), [number])?, Double));
+    }
+    let mut result = call.aggregate(stock, [number.clone()])?;
+    if let Statistic::Variance { of_sample: false } | Statistic::Deviation { of_sample: false } = statistic {
+        // The stock functions answer 0 for a single NaN or infinity. This adds NaN for those, and else nothing.
+        result = result + call.aggregate(average::avg_udaf(), [number])? * lit(0.0);
+    }
+    Ok(Value::new(result, Double))
 }
 
 fn of_pairs(call: &Call, function: Arc<AggregateUDF>) -> Result<Value> {
@@ -210,7 +233,9 @@ fn picked(
 fn end_value(call: &mut Call, is_first: bool) -> Result<Value> {
     let ignores_nulls = call.without_distinct()?.ignores_nulls || (call.args.len() == 2 && call.constant_boolean(1)?);
     let value = call.args[0].clone();
-    call.shown = Some(format!("{}({})", call.name, value.name));
+    let is_renamed = call.ignores_nulls && call.name != "any_value";
+    call.shown =
+        Some(format!("{}({})", if is_renamed { call.name.trim_end_matches("_value") } else { &call.name }, value.name));
     Ok(value.with_expr(match &call.window {
         Some(window) => {
             let function = if is_first { nth_value::first_value_udwf() } else { nth_value::last_value_udwf() };

@@ -1,5 +1,6 @@
 //! `+`, `-`, `*`, `/`, `%` and `div`, on numbers, dates and intervals.
 
+use datafusion::common::ScalarValue;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::{Expr, Operator, binary_expr, lit};
 
@@ -49,6 +50,7 @@ impl Arithmetic {
         let ty = match (left.ty.wider(right.ty), self) {
             (Some(Null), Quotient) => Long,
             (Some(Null), _) => Double,
+            (Some(Decimal(..)), Divide | TryDivide) if left.ty == Null => Double,
             (Some(Decimal(..)), _) => return Ok(self.on_decimals(left, right, zone)?.named(name)),
             (Some(ty), Divide | TryDivide) if ty.is_number() => Double,
             (Some(ty), Quotient) if ty.is_integer() => Long,
@@ -89,11 +91,12 @@ impl Arithmetic {
             Quotient => (MAX_PRECISION, 0),
         };
         let ty = Type::adjusted_decimal(precision, scale);
+        // The kernel folds constants at once. DataFusion would turn `x * 0` into a zero of another type.
+        let is_zero = |expr: &Expr| matches!(expr.as_literal(), Some(ScalarValue::Decimal128(Some(0), ..)));
         let are_constants = left.as_literal().and(right.as_literal()).is_some();
+        let is_special = are_constants || (self == Multiply && (is_zero(&left) || is_zero(&right)));
         match self.stock() {
-            Some(op) if precision <= MAX_PRECISION && !are_constants => {
-                Ok(Value::new(binary_expr(left, op, right), ty))
-            }
+            Some(op) if precision <= MAX_PRECISION && !is_special => Ok(Value::new(binary_expr(left, op, right), ty)),
             _ => {
                 let result = self.call(&format!("decimal_{}", self.kernel()), left, right, ty)?;
                 result.cast(if self == Quotient { Long } else { ty }, zone)
@@ -110,7 +113,7 @@ impl Arithmetic {
             }
             (Add, Interval(_), time) if time.is_datetime() => self.on_times(right, left, zone),
             (Add, days, Date) if is_days(days) => self.on_times(right, left, zone),
-            (Add | Subtract, Date, days) if is_days(days) || (days == Null && self == Add) => {
+            (Add | Subtract, Date, days) if is_days(days) => {
                 let function = if self == Add { "date_add" } else { "date_sub" };
                 let name = format!("{function}({}, {})", left.name, right.name);
                 Ok(Value::kernel(function, [left.expr, right.cast(Int, zone)?.expr], Date, zone)?.named(name))
@@ -146,12 +149,13 @@ impl Arithmetic {
     /// A date or timestamp plus or minus an interval.
     fn shift(self, time: Value, interval: Value, units: Units, zone: Zone) -> Result<Value> {
         let name = format!("{} {} {}", time.name, self.symbol(), interval.name);
+        let days = format!("extractansiintervaldays({})", interval.name);
         let step = if self == Add { interval } else { negate(interval, zone)? };
         if time.ty == Date && units.counts_months() {
             return Ok(Value::kernel("add_months", [time.expr, step.expr], Date, zone)?.named(name));
         }
         if time.ty == Date && units.1 == Unit::Day {
-            let name = format!("date_add({}, extractansiintervaldays({}))", time.name, step.name);
+            let name = format!("date_add({}, {})", time.name, if self == Add { days } else { format!("(- {days})") });
             return Ok(Value::kernel("date_add", [time.expr, step.cast(Int, zone)?.expr], Date, zone)?.named(name));
         }
         let (ty, time_zone) = if time.ty == TimestampNtz { (TimestampNtz, Zone::UTC) } else { (Timestamp, zone) };
@@ -188,10 +192,11 @@ pub fn signed(value: Value, zone: Zone) -> Result<Value> {
     }
 }
 
-pub fn bitwise(op: Operator, symbol: &str, left: Value, right: Value, zone: Zone) -> Result<Value> {
+pub fn bitwise(kernel: &str, symbol: &str, left: Value, right: Value, zone: Zone) -> Result<Value> {
     let name = format!("({} {symbol} {})", left.name, right.name);
     let Some(ty) = left.ty.wider(right.ty).filter(|ty| ty.is_integer()) else {
         return Err(mistake(format!("`{name}` needs integers, not {} and {}", left.ty, right.ty)));
     };
-    Ok(Value::new(binary_expr(left.cast(ty, zone)?.expr, op, right.cast(ty, zone)?.expr), ty).named(name))
+    let operands = [left.cast(Long, zone)?.expr, right.cast(Long, zone)?.expr];
+    Ok(Value::kernel(kernel, operands, Long, zone)?.cast(ty, zone)?.named(name))
 }

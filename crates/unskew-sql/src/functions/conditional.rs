@@ -35,7 +35,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     function("isnan", 1..=1, |c| Ok(Value::boolean(c.own_kernel(&[Double], Boolean)?.expr.is_true()))),
     function("nanvl", 2..=2, |c| {
-        let ty = if (c.ty(0), c.ty(1)) == (Float, Float) { Float } else { Double };
+        let ty = if matches!((c.ty(0), c.ty(1)), (Float, Float | Null)) { Float } else { Double };
         case(vec![(c.kernel("isnan", &[Double], Boolean)?.expr, c.arg(1, ty)?)], c.arg(0, ty)?, c.zone)
     }),
     function("greatest least", 2..=MANY, |c| {

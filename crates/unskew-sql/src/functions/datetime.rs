@@ -19,11 +19,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("year quarter month day dayofyear dayofweek weekday weekofyear", 1..=1, |c| c.own_kernel(&[Date], Int)),
     function("dayofmonth", 1..=1, |c| c.kernel("day", &[Date], Int)),
     function("hour minute second", 1..=1, |c| Value::kernel(&c.name, [local_time(c, 0)?], Int, c.zone)),
-    function("extract", 2..=2, |c| {
-        c.shown = Some(format!("extract({} FROM {})", c.args[0].name, c.args[1].name));
+    function("extract datepart", 2..=2, |c| {
+        c.shown = Some(format!("{}({} FROM {})", c.name, c.args[0].name, c.args[1].name));
         date_part(c)
     }),
-    function("date_part datepart", 2..=2, |c| date_part(c)),
+    function("date_part", 2..=2, |c| date_part(c)),
     function("date_trunc", 2..=2, |c| match (period(&c.constant_text(0)?), c.arg(1, Timestamp)?) {
         (Some(period), time) => {
             Value::kernel("date_trunc", [time.expr, lit(period), lit(c.zone.name())], Timestamp, c.zone)
@@ -39,7 +39,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("last_day", 1..=1, |c| c.own_kernel(&[Date], Date)),
     function("next_day", 2..=2, |c| c.own_kernel(&[Date, Text], Date)),
     function("date_sub", 2..=2, |c| add_days(c, "date_sub")),
-    function("date_add dateadd", 2..=3, |c| if c.args.len() == 3 { timestamp_add(c) } else { add_days(c, "date_add") }),
+    function("date_add dateadd", 2..=3, |c| {
+        if c.args.len() == 3 { timestamp_add(c) } else { add_days(c.show_as("date_add"), "date_add") }
+    }),
     function("datediff date_diff", 2..=3, |c| match c.args.len() {
         2 => c.kernel("datediff", &[Date, Date], Int),
         _ => timestamp_diff(c),
@@ -158,7 +160,9 @@ fn unit(call: &mut Call, shown: &str) -> Result<(Unit, i64)> {
 
 fn timestamp_add(call: &mut Call) -> Result<Value> {
     let (unit, size) = unit(call, "timestampadd")?;
-    let (ty, zone) = if call.ty(2) == TimestampNtz { (TimestampNtz, Zone::UTC) } else { (Timestamp, call.zone) };
+    let ty = if call.ty(2) == TimestampNtz { TimestampNtz } else { Timestamp };
+    // Hours and less are elapsed time, however many of them there are.
+    let zone = if ty == Timestamp && unit <= Unit::Day { call.zone } else { Zone::UTC };
     let count = Value::kernel("scale_units", [call.arg(1, Long)?.expr, lit(size)], Long, zone)?;
     let (kernel, count) = match Units(unit, unit).counts_months() {
         true => ("timestamp_add_months", count.cast(Int, zone)?),

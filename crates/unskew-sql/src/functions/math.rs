@@ -87,6 +87,6 @@ fn whole(call: &Call, direction: &str) -> Result<Value> {
         Decimal(precision, scale) => {
             Value::kernel(&format!("decimal_{direction}"), [number.expr], Decimal(precision - scale + 1, 0), call.zone)
         }
-        _ => call.kernel(direction, &[Double], Long),
+        _ => call.kernel(direction, &[Double], Double)?.cast(Long, call.zone),
     }
 }

@@ -12,7 +12,7 @@ use super::conditional::case;
 use super::{Call, Function, function};
 use crate::error::{mistake, refusal};
 use crate::types::Type::{self, *};
-use crate::value::Value;
+use crate::value::{Value, names};
 
 const ROWS_SO_FAR: &str = "ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW";
 
@@ -33,6 +33,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("nth_value", 2..=2, |c| {
         let args = vec![c.args[0].expr.clone(), positive(c, 1)?];
         let ignores_nulls = c.ignores_nulls;
+        c.shown = ignores_nulls.then(|| format!("nth_value({}) ignore nulls", names(&c.args)));
         let picked = c.ordered_window()?.apply(nth_value::nth_value_udwf(), args, ignores_nulls);
         Ok(c.args[0].with_expr(picked))
     }),

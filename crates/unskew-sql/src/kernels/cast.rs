@@ -193,7 +193,12 @@ fn parse(a: &Args) -> Result<ArrayRef> {
         Long => parsed!(|text: &str| text.parse::<i64>().ok()),
         Float => a.try1(|text: &str| parse_float::<f32>(text)?.map(Some).ok_or_else(|| malformed(text))),
         Double => a.try1(|text: &str| parse_float::<f64>(text)?.map(Some).ok_or_else(|| malformed(text))),
-        Decimal(precision, scale) => parsed!(|text| fits(decimal::parse(text, scale)?, precision)),
+        Decimal(precision, scale) => a.try1(|text: &str| match decimal::parse(java_trim(text), scale) {
+            None if text.chars().any(|c| c.is_numeric() && !c.is_ascii()) => {
+                Err(refusal(format!("the digits of '{text}' in a DECIMAL")))
+            }
+            parsed => parsed.and_then(|value| fits(value, precision)).map(Some).ok_or_else(|| malformed(text)),
+        }),
         Date => parsed!(parse_date),
         _ => {
             let session = a.zone(1)?;
@@ -205,6 +210,10 @@ fn parse(a: &Args) -> Result<ArrayRef> {
     }
 }
 
+fn java_trim(text: &str) -> &str {
+    text.trim_matches(|c| c <= ' ')
+}
+
 fn parse_boolean(text: &str) -> Option<bool> {
     let among = |words: [&str; 5]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
     among(["t", "true", "y", "yes", "1"]).then_some(true).or(among(["f", "false", "n", "no", "0"]).then_some(false))
@@ -212,7 +221,7 @@ fn parse_boolean(text: &str) -> Option<bool> {
 
 /// Java also reads a type suffix, and allows a sign only before its own spelling of NaN.
 fn parse_float<F: FromStr>(text: &str) -> Result<Option<F>> {
-    let text = trim_blanks(text);
+    let text = java_trim(text);
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
     if unsigned.starts_with("0x") && unsigned.contains(['p', 'P']) {
         return Err(refusal(format!("the hexadecimal number '{text}'")));
@@ -235,7 +244,7 @@ pub fn float_text<F: Into<f64> + Display + LowerExp + Copy>(value: F) -> String 
     if size == 0.0 || (1e-3..1e7).contains(&size) {
         return with_fraction(&value.to_string());
     }
-    let text = format!("{value:e}");
+    let text = decimal::java_digits(value);
     let (digits, exponent) = text.split_once('e').unwrap_or_default();
     format!("{}E{exponent}", with_fraction(digits))
 }

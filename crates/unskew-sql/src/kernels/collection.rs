@@ -58,6 +58,8 @@ pub(super) const KERNELS: &[Kernel] = &[
         )
     }),
     total("row_key", row_key),
+    // Hides an expression from a rewrite of DataFusion's that would change its answer.
+    total("opaque", |a| Ok(a.arrays[0].clone())),
     reads_nulls(total("hash", hash)),
     // Marks a call of rand() or uuid() with its place in the SQL, so that the binder can find copies of it.
     total("call_site", |a| Ok(a.arrays[0].clone())),
@@ -102,9 +104,7 @@ fn percentile(values: &mut [f64], fraction: f64) -> Option<f64> {
     let position = values.len().checked_sub(1)? as f64 * fraction;
     let (_, &mut low, above) = values.select_nth_unstable_by(position as usize, f64::total_cmp);
     match above.iter().copied().min_by(f64::total_cmp) {
-        Some(high) if position.fract() > 0.0 && high != low => {
-            Some((position.ceil() - position) * low + (position - position.floor()) * high)
-        }
+        Some(high) if position.fract() > 0.0 && high != low => Some(low + position.fract() * (high - low)),
         _ => Some(low),
     }
 }

@@ -1,5 +1,7 @@
 //! Decimal arithmetic that rounds half up and checks the result's precision.
 
+use std::fmt::LowerExp;
+
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::datatypes::{DataType, i256};
 use datafusion::error::{DataFusionError, Result};
@@ -212,7 +214,20 @@ pub fn from_double(value: f64, scale: i32) -> Option<i128> {
             return Some((scaled.round() as i64).into());
         }
     }
-    parse(&format!("{value:e}"), scale)
+    parse(&java_digits(value), scale)
+}
+
+/// A float in the form `1.5e3`, with the fewest digits that tell it from its neighbours. For whole numbers that have
+/// outgrown their mantissa and fit a BIGINT, Java 17 gives a digit or two more.
+pub fn java_digits<F: Into<f64> + LowerExp + Copy>(value: F) -> String {
+    let mantissa_bits = if size_of::<F>() == size_of::<f32>() { f32::MANTISSA_DIGITS } else { f64::MANTISSA_DIGITS };
+    let double: f64 = value.into();
+    if !((1_u64 << mantissa_bits) as f64..i64::MAX as f64).contains(&double.abs()) {
+        return format!("{value:e}");
+    }
+    let noise_bits = (double.abs() as u64).ilog2().saturating_sub(mantissa_bits + 1);
+    let unit = 10_i128.pow((1_u64 << noise_bits).ilog10());
+    format!("{:e}", divide_half_up(double as i128, unit).unwrap_or_default() * unit)
 }
 
 pub fn to_double(value: i128, scale: i32) -> f64 {

@@ -16,7 +16,7 @@ mod text;
 use std::hash::{Hash, Hasher};
 use std::sync::OnceLock;
 
-use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::array::{ArrayRef, new_empty_array};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{ScalarValue, internal_datafusion_err};
@@ -127,7 +127,7 @@ impl KernelCall {
         }
         if rows == 0 {
             // No row reaches the expression, so it must not fail.
-            return Ok(ColumnarValue::Scalar(ScalarValue::try_new_null(&self.returns)?));
+            return Ok(ColumnarValue::Array(new_empty_array(&self.returns)));
         }
         let result = (self.kernel.run)(&Args::new(self, values, 1)?)?;
         Ok(ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?))

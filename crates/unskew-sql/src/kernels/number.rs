@@ -51,8 +51,12 @@ pub(super) const KERNELS: &[Kernel] = &[
             rounded.and_then(|rounded| i64::try_from(rounded).ok()).map(Some).ok_or_else(|| overflow(a))
         }),
     }),
-    total("floor", |a| a.unary(|x: f64| x.floor() as i64)),
-    total("ceil", |a| a.unary(|x: f64| x.ceil() as i64)),
+    total("floor", |a| a.unary(|x: f64| if x.is_nan() { 0.0 } else { x.floor() })),
+    total("ceil", |a| a.unary(|x: f64| if x.is_nan() { 0.0 } else { x.ceil() })),
+    // DataFusion simplifies its own `x ^ x` to 0 even for NULL.
+    total("bit_and", |a| a.map2(|x: i64, y: i64| x & y)),
+    total("bit_or", |a| a.map2(|x: i64, y: i64| x | y)),
+    total("bit_xor", |a| a.map2(|x: i64, y: i64| x ^ y)),
     total("sign", |a| a.unary(|x: f64| if x == 0.0 { x } else { x.signum() })),
     total("sqrt", |a| a.unary(f64::sqrt)),
     total("cbrt", |a| a.unary(f64::cbrt)),

@@ -89,6 +89,7 @@ fn initcap(text: &str) -> String {
         match first {
             'Ǆ'..='ǌ' => out.push(['ǅ', 'ǈ', 'ǋ'][(first as usize - 'Ǆ' as usize) / 3]),
             'Ǳ'..='ǳ' => out.push('ǲ'),
+            'ŉ' => out.push_str("ʼN"),
             'ა'..='ჿ' => out.push(first),
             _ => {
                 let mut upper = first.to_uppercase();

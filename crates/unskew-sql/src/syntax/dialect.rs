@@ -2,7 +2,9 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Ident, UnaryOperator, Value, Visit, Visitor};
+use datafusion::sql::sqlparser::ast::{
+    BinaryOperator, DateTimeField, Expr, ExtractSyntax, Ident, UnaryOperator, Value, Visit, Visitor,
+};
 use datafusion::sql::sqlparser::dialect::{Dialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
@@ -40,8 +42,7 @@ impl Dialect for Spark {
         supports_window_clause_named_window_reference,
         supports_bang_not_operator,
         supports_cte_without_as,
-        supports_order_by_all,
-        allow_extract_custom
+        supports_order_by_all
     );
 
     fn is_delimited_identifier_start(&self, c: char) -> bool {
@@ -88,6 +89,7 @@ impl Dialect for Spark {
             ("INTERVAL", Token::SingleQuotedString(_) | Token::Number(..) | Token::Minus | Token::Plus) => {
                 Some(Ok(parse_interval(parser, word)))
             }
+            ("EXTRACT", Token::LParen) => Some(parse_extract(parser)),
             ("CEIL" | "FLOOR" | "ARRAY" | "DATE" | "TIMESTAMP", Token::LParen) => {
                 parser.next_token();
                 Some(parser.parse_function(vec![word].into()))
@@ -114,6 +116,17 @@ impl Dialect for Spark {
         };
         Some(parser.parse_subexpr(precedence).map(|right| build(Box::new(left.clone()), Box::new(right))))
     }
+}
+
+/// Keeps the field as it was written, because it becomes part of the column's name.
+fn parse_extract(parser: &mut Parser) -> Parsed {
+    parser.next_token();
+    parser.expect_token(&Token::LParen)?;
+    let field = DateTimeField::Custom(Ident { quote_style: None, ..parser.parse_identifier()? });
+    parser.expect_keyword(Keyword::FROM)?;
+    let expr = Box::new(parser.parse_expr()?);
+    parser.expect_token(&Token::RParen)?;
+    Ok(Expr::Extract { field, syntax: ExtractSyntax::From, expr })
 }
 
 /// Keeps the counts and units after INTERVAL as one text, since sqlparser's node holds only one count.

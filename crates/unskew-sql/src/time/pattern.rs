@@ -136,6 +136,10 @@ impl Pattern {
                 Piece::Field(letter, width) => (letter, width),
             };
             match (letter, width) {
+                ('y', 1 | 4) if take_prefix(text, "-") => {
+                    year = -take_number(text, width, 6).filter(|&year| year > 0)?
+                }
+                ('y', 4) if take_prefix(text, "+") => year = take_number(text, 5, 6)?,
                 ('y', 1) => year = take_number(text, 1, 6)?,
                 ('y', 2) => year = 2000 + take_number(text, 2, 2)?,
                 ('y', _) => year = take_number(text, 4, 4)?,
