@@ -42,7 +42,7 @@ pub(crate) async fn read_footers(scan: &FileScanConfig, state: &dyn Session) -> 
     stream::iter(reads.collect::<Vec<_>>()).buffered(concurrency).try_collect().await.map(Some)
 }
 
-/// Writers give up on a dictionary when values seldom repeat. A column that no file holds is a folder name, and repeats.
+/// Writers give up on a dictionary when values seldom repeat. A column in no file is a folder name, and repeats.
 pub(crate) fn is_dictionary_encoded(footers: &[Footer], column: &str) -> bool {
     footers
         .iter()

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::Array;
 use datafusion::common::ScalarValue;
+use datafusion::common::utils::get_available_parallelism;
 use datafusion::error::Result;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
@@ -50,13 +51,15 @@ pub(super) struct MeteredStages {
     stages: Vec<MeteredStage>,
     /// The keys of each broadcast join, and the meter on what it broadcasts.
     broadcasts: Vec<(Vec<String>, Arc<Meter>)>,
-    threads: usize,
+    /// How many tasks of one scan run at a time. `None` with shared memory, where tasks may wait for each other.
+    slots: Option<usize>,
 }
 
 impl MeteredStages {
     pub(super) fn insert(plan: Plan, options: &Options) -> Result<(Plan, Self)> {
-        let threads = options.threads.unwrap_or_else(datafusion::common::utils::get_available_parallelism).max(1);
-        let mut stages = Self { stages: Vec::new(), broadcasts: Vec::new(), threads };
+        let threads = options.threads.unwrap_or_else(get_available_parallelism).max(1);
+        let mut stages =
+            Self { stages: Vec::new(), broadcasts: Vec::new(), slots: options.partitions.map(|_| threads * 2) };
         Ok((stages.add_stage(&plan, false)?.1, stages))
     }
 
@@ -84,7 +87,7 @@ impl MeteredStages {
         let plan = self.meter_inlets(top, &mut parts, 0, "shuffle")?;
         // Hundreds of open scans would fill the memory. Tasks that read a shuffle must all run, to drain it.
         let can_queue = in_any_order && parts.inlets.iter().all(|inlet| inlet.shuffle.is_none());
-        let slots = can_queue.then(|| Arc::new(Semaphore::new(self.threads * 2)));
+        let slots = self.slots.filter(|_| can_queue).map(|slots| Arc::new(Semaphore::new(slots)));
         let (output, plan) = Meter::on(plan, Place::Output { slots });
         self.stages.push(MeteredStage { parts, output: Arc::clone(&output) });
         Ok((output, plan))

@@ -1,6 +1,6 @@
 //! How many rows and bytes a plan makes.
 
-use datafusion::common::JoinType;
+use datafusion::common::{Dependency, JoinType};
 use datafusion::logical_expr::{Expr, FetchType, Join, LogicalPlan};
 use futures::future::BoxFuture;
 use unskew_core::decide::{JoinGrowth, Side};
@@ -201,7 +201,6 @@ fn is_grouped_by_keys(join: &Join, side: Side) -> bool {
     let position = |key: &Expr| schema.maybe_index_of_column(key.try_as_col()?);
     let keys: Vec<_> = keys(join, side).iter().filter_map(position).collect();
     schema.functional_dependencies().iter().any(|dependency| {
-        dependency.mode == datafusion::common::Dependency::Single
-            && dependency.source_indices.iter().all(|column| keys.contains(column))
+        dependency.mode == Dependency::Single && dependency.source_indices.iter().all(|column| keys.contains(column))
     })
 }

@@ -1,6 +1,6 @@
 //! What the data says: statistics, footers and samples of a query's tables, each fetched at most once.
 //!
-//! Evidence only chooses between plans that give the same answer, so whatever goes wrong here is `None`, never an error.
+//! Evidence only chooses between plans with the same answer, so whatever goes wrong here is `None`, not an error.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;

@@ -13,6 +13,7 @@ use datafusion::physical_optimizer::optimizer::{ConfigOnlyContext, PhysicalOptim
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, replace_children_if_necessary};
+use datafusion::prelude::SessionConfig;
 use unskew_core::decide::Side;
 
 use super::join_mark::JoinMark;
@@ -131,7 +132,7 @@ struct ShareNothing {
 impl PhysicalOptimizerRule for ShareNothing {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         // DataFusion leaves an input of one batch in one task, but the user has asked for this many at any size.
-        let config = datafusion::prelude::SessionConfig::from(config.clone()).with_batch_size(1);
+        let config = SessionConfig::from(config.clone()).with_batch_size(1);
         let plan = self.requirements.optimize(plan, config.options())?;
         Ok(plan.transform_up(run_alone)?.data)
     }

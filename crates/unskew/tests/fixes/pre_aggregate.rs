@@ -1,7 +1,7 @@
 use unskew::Strategy::{Auto, Off, PreAggregate};
 use unskew_core::report::FixKind;
 
-use crate::support::{Shops, batches, fixed, local, partitioned, plan_text, sorted_rows};
+use crate::support::{Shops, batches, fixed, generate, local, partitioned, plan_text, sorted_rows, write_parquet};
 
 const BY_CITY: &str =
     "SELECT s.city, count(*), sum(t.amount) FROM sales t JOIN shops s ON t.shop = s.shop GROUP BY s.city";
@@ -51,6 +51,15 @@ async fn both_sides_of_a_join_that_is_hot_on_both() {
     assert_eq!(run.count(FixKind::PreAggregate), 2);
     let pairs = 12_008 * 12_008 + 999 * 8 * 8;
     assert!(run.rows[0].starts_with(&format!("{pairs}|")), "{:?}", run.rows);
+}
+
+#[tokio::test]
+async fn footers_show_that_the_keys_of_a_large_table_repeat() {
+    let shops = Shops::new().await;
+    let visits = generate("'s' || (i % 100) AS shop", 0, 310_000).await;
+    write_parquet(&shops.0.path().join("visits.parquet"), &visits, 100_000);
+    let run = shops.run("SELECT count(*) FROM visits a JOIN visits b ON a.shop = b.shop", local(Auto)).await;
+    assert_eq!((run.count(FixKind::PreAggregate), run.rows), (2, vec![(100 * 3100 * 3100).to_string()]));
 }
 
 #[tokio::test]

@@ -19,7 +19,7 @@ pub(super) fn cannot_fail(expr: &Expr, schema: &DFSchema, call_can_fail: CallCan
             Expr::BinaryExpr(binary) if is_arithmetic(binary.op) => match expr.get_type(schema)? {
                 // Below the widest precision the result's type has room for any result.
                 DataType::Decimal128(precision, _) => precision < DECIMAL128_MAX_PRECISION,
-                // DataFusion's integers wrap. Spark's overflow checks are functions.
+                // DataFusion's integers wrap; Spark's overflow checks are function calls.
                 other => other.is_integer() || other.is_floating(),
             },
             Expr::BinaryExpr(binary) => is_test(binary.op),
