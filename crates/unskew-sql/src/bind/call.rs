@@ -5,7 +5,7 @@ use datafusion::logical_expr::lit;
 use datafusion::sql::sqlparser::ast::{self, Expr as Sql, FunctionArg, FunctionArgExpr, FunctionArguments, Spanned};
 
 use super::group::{has_aggregate, has_window};
-use super::scope::{Prefer, Scope};
+use super::scope::Scope;
 use super::{Binder, refuse_any};
 use crate::error::{at, excerpt, mistake, refusal, unknown};
 use crate::functions::{self, Call, Function, Kind, function_names};
@@ -102,7 +102,8 @@ impl<'a> Binder<'a> {
         ])?;
 
         let is_grouped = kind == Kind::Aggregate && over.is_none();
-        let inner = if is_grouped { Scope { prefer: Prefer::Columns, ..*scope } } else { *scope };
+        // Aggregates and windows read the input, where the aliases of the select list do not exist.
+        let inner = if kind == Kind::Scalar { *scope } else { scope.without_aliases() };
         let args = match args {
             [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)] if name == "count" && !distinct => {
                 vec![Value::new(lit(1_i64), Type::Long).named("1")]
@@ -130,7 +131,7 @@ impl<'a> Binder<'a> {
             call.filter = Some(condition.condition("FILTER")?);
         }
         if let Some(over) = over {
-            let (window, keys) = self.window(over, scope)?;
+            let (window, keys) = self.window(over, &inner)?;
             call.window = Some(window);
             suffix = format!(" OVER ({keys}");
         }

@@ -27,8 +27,29 @@ const MAX_PARTS: usize = 100_000;
 
 impl<'a> Binder<'a> {
     pub(super) fn expr(&mut self, expr: &'a Sql, scope: &Scope<'_, 'a>) -> Result<Value> {
-        let value = self.unchecked(expr, scope).and_then(|value| check_size(&value.expr, 0, &mut 0).map(|()| value));
+        let value = self.unchecked(expr, scope).and_then(|value| self.stack_use(&value.expr, &mut 0).map(|_| value));
         value.map_err(|error| if error.diagnostic().is_some() { error } else { at(error, expr.span()) })
+    }
+
+    /// How deep an expression is once DataFusion has written out the columns that it reads. A call takes twice the stack
+    /// of an operator.
+    pub(super) fn stack_use(&self, expr: &Expr, parts: &mut usize) -> Result<usize> {
+        *parts += 1;
+        if *parts > MAX_PARTS {
+            return Err(mistake(format!("an expression is too large: written out, it has over {MAX_PARTS} parts")));
+        }
+        let mut deepest = 0;
+        expr.apply_children(|child| {
+            deepest = deepest.max(self.stack_use(child, parts)?);
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        let own = match expr {
+            Expr::Column(column) => self.column_depths.get(&column.name).copied().unwrap_or(0),
+            Expr::Literal(..) => 0,
+            Expr::ScalarFunction(_) => 2,
+            _ => 1,
+        };
+        Some(deepest + own).filter(|&depth| depth <= MAX_DEPTH).ok_or_else(too_deep)
     }
 
     /// An expression over one row, without aggregates or windows.
@@ -280,16 +301,4 @@ fn is_in_subquery(expr: &Sql) -> bool {
 
 fn negated_if(is_negated: bool, value: Value) -> Value {
     if is_negated { negated(value) } else { value }
-}
-
-fn check_size(expr: &Expr, depth: usize, parts: &mut usize) -> Result<()> {
-    *parts += 1;
-    // Casts and checks add levels that the user did not write.
-    if depth > 2 * MAX_DEPTH {
-        return Err(too_deep());
-    }
-    if *parts > MAX_PARTS {
-        return Err(mistake(format!("an expression is too large: written out, it has over {MAX_PARTS} parts")));
-    }
-    expr.apply_children(|child| check_size(child, depth + 1, parts).map(|()| TreeNodeRecursion::Continue)).map(drop)
 }

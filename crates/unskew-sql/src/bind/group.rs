@@ -77,7 +77,7 @@ impl<'a> Binder<'a> {
             ast::Expr::Rollup(lists) => Ok(rollup(&each(lists)?)),
             ast::Expr::Cube(lists) => cube(&each(lists)?),
             ast::Expr::GroupingSets(lists) => each(lists),
-            ast::Expr::Tuple(exprs) => Ok(vec![positions(exprs)?]),
+
             _ => Ok(vec![positions(std::slice::from_ref(element))?]),
         }
     }

@@ -52,6 +52,7 @@ pub fn plan(
         outer: Vec::new(),
         outer_uses: Vec::new(),
         subquery_joins: Vec::new(),
+        column_depths: HashMap::new(),
         qualifiers: HashSet::new(),
         names: 0,
         queries: 0,
@@ -72,6 +73,8 @@ struct Binder<'a> {
     /// The outer columns that the subquery in hand has used, which Spark puts in its name.
     outer_uses: Vec<String>,
     subquery_joins: Vec<SubqueryJoin>,
+    /// The depth of the expression behind each computed column.
+    column_depths: HashMap<String, usize>,
     qualifiers: HashSet<String>,
     names: usize,
     queries: usize,

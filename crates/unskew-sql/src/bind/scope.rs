@@ -64,6 +64,8 @@ pub enum Prefer<'s> {
     Aliases,
     /// In HAVING: a column wins only if it is one of these keys.
     Keys(&'s [Expr]),
+    /// In an aggregate in ORDER BY: Spark rejects a column that one of these aliases hides.
+    Unhidden(&'s [Value]),
 }
 
 #[derive(Clone, Copy)]
@@ -81,6 +83,12 @@ pub struct Scope<'s, 'a> {
 impl<'s> Scope<'s, '_> {
     pub fn of(columns: &'s [Named]) -> Self {
         Self { columns, aliases: &[], prefer: Prefer::Columns, windows: &[], correlates: false, is_under_not: false }
+    }
+
+    pub fn without_aliases(&self) -> Self {
+        let prefer =
+            if matches!(self.prefer, Prefer::Aliases) { Prefer::Unhidden(self.aliases) } else { Prefer::Columns };
+        Self { aliases: &[], prefer, ..*self }
     }
 }
 
@@ -124,6 +132,17 @@ impl Binder<'_> {
             Prefer::Keys(keys) => match find(scope.columns, parts) {
                 Ok(Some(column)) if keys.contains(&column.0.expr) => Some(column),
                 _ => alias()?,
+            },
+            Prefer::Unhidden(aliases) => match (parts, find(scope.columns, parts)?) {
+                ([name], Some((column, _)))
+                    if only(aliases, &name.value)?.is_some_and(|alias| alias.expr != column.expr) =>
+                {
+                    return Err(mistake(format!(
+                        "in ORDER BY, `{}` means the alias, which cannot be aggregated",
+                        name.value
+                    )));
+                }
+                (_, column) => column,
             },
             Prefer::Columns => None,
         };

@@ -163,6 +163,7 @@ impl<'a> Binder<'a> {
                 item.expr.clone()
             } else {
                 let name = self.fresh_name(&item.name);
+                self.column_depths.insert(name.clone(), self.stack_use(&item.expr, &mut 0)?);
                 exprs.push(item.expr.clone().alias(&name));
                 column(name)
             };

@@ -187,8 +187,12 @@ fn statistic(call: &Call, stock: Arc<AggregateUDF>, statistic: Statistic) -> Res
     }
     let number = hide_addition(call.arg(0, Double)?, call.zone)?;
     let number = if call.distinct { number.key()? } else { number.expr };
-    if call.window.as_ref().is_some_and(|window| !window.frame.start_bound.is_unbounded()) {
-        return Ok(Value::new(call.aggregate(Arc::new(statistic.over_sliding_frame()), [number])?, Double));
+    if call
+        .window
+        .as_ref()
+        .is_some_and(|window| !(window.frame.start_bound.is_unbounded() && window.frame.end_bound.is_unbounded()))
+    {
+        return Ok(Value::new(call.aggregate(Arc::new(statistic.over_moving_frame()), [number])?, Double));
     }
     let mut result = call.aggregate(stock, [number.clone()])?;
     if let Statistic::Variance { of_sample: false } | Statistic::Deviation { of_sample: false } = statistic {

@@ -119,6 +119,9 @@ impl Arithmetic {
                 Ok(Value::kernel(function, [left.expr, right.cast(Int, zone)?.expr], Date, zone)?.named(name))
             }
             (Add | Subtract, time, Interval(units)) if time.is_datetime() => self.shift(left, right, units, zone),
+            (Add | Subtract, Text, Interval(units)) if !units.counts_months() => {
+                self.shift(left, right, units, zone)?.cast(Text, zone)
+            }
             (Subtract, Date, Date) => {
                 let days = Value::kernel("datediff", [left.expr, right.expr], Int, zone)?.cast(Long, zone)?;
                 let ty = Interval(Units(Unit::Day, Unit::Day));

@@ -236,17 +236,20 @@ fn parse_float<F: FromStr>(text: &str) -> Result<Option<F>> {
 
 /// Java's `Double.toString`: plain from 0.001 up to ten million, and always with a fraction.
 pub fn float_text<F: Into<f64> + Display + LowerExp + Copy>(value: F) -> String {
-    let with_fraction = |digits: &str| if digits.contains('.') { digits.to_string() } else { format!("{digits}.0") };
     let size = value.into().abs();
     if !size.is_finite() {
         return value.to_string().replace("inf", "Infinity");
     }
-    if size == 0.0 || (1e-3..1e7).contains(&size) {
-        return with_fraction(&value.to_string());
-    }
     let text = decimal::java_digits(value);
     let (digits, exponent) = text.split_once('e').unwrap_or_default();
-    format!("{}E{exponent}", with_fraction(digits))
+    if size != 0.0 && !(1e-3..1e7).contains(&size) {
+        return format!("{digits}{}E{exponent}", if digits.contains('.') { "" } else { ".0" });
+    }
+    let decimals =
+        digits.split_once('.').map_or(0, |(_, fraction)| fraction.len() as i32) - exponent.parse().unwrap_or(0);
+    let scale = decimals.max(1);
+    let sign = if digits.starts_with('-') { "-" } else { "" };
+    format!("{sign}{}", decimal::text(decimal::parse(&text, scale).unwrap_or_default().abs(), scale))
 }
 
 fn interval_text(a: &Args, units: Units) -> Result<ArrayRef> {

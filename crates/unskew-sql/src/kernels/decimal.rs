@@ -223,7 +223,12 @@ pub fn java_digits<F: Into<f64> + LowerExp + Copy>(value: F) -> String {
     let mantissa_bits = if size_of::<F>() == size_of::<f32>() { f32::MANTISSA_DIGITS } else { f64::MANTISSA_DIGITS };
     let double: f64 = value.into();
     if !((1_u64 << mantissa_bits) as f64..i64::MAX as f64).contains(&double.abs()) {
-        return format!("{value:e}");
+        let shortest = format!("{value:e}");
+        let digits = shortest.bytes().take_while(|&byte| byte != b'e').filter(u8::is_ascii_digit).count().max(1);
+        // Only a short binary fraction can lie halfway between two shortest forms. Java then takes the even one, as
+        // Rust does for a given precision.
+        let may_tie = double.fract() != 0.0 && (double * f64::from(1 << 20)).fract() == 0.0;
+        return if may_tie { format!("{value:.0$e}", digits - 1) } else { shortest };
     }
     let noise_bits = (double.abs() as u64).ilog2().saturating_sub(mantissa_bits + 1);
     let unit = 10_i128.pow((1_u64 << noise_bits).ilog10());

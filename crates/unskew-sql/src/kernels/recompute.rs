@@ -1,7 +1,7 @@
-//! A sliding window aggregate that starts afresh for every frame, as Spark's do.
+//! A window aggregate that starts afresh whenever rows leave its frame, as Spark's do.
 //!
-//! DataFusion subtracts the rows that leave a frame. With floating point that is not the same: one NaN, infinity or
-//! huge value spoils every later frame.
+//! DataFusion subtracts those rows, and may turn a growing frame into a shrinking one to save a sort. With floating
+//! point that is not the same: one NaN, infinity or huge value spoils every later frame.
 
 use std::collections::VecDeque;
 
@@ -21,29 +21,35 @@ pub enum Statistic {
 }
 
 impl Statistic {
-    pub fn over_sliding_frame(self) -> AggregateUDF {
+    pub fn over_moving_frame(self) -> AggregateUDF {
         let signature = Signature::exact(vec![DataType::Float64], Volatility::Immutable);
-        AggregateUDF::new_from_impl(Recomputed { statistic: self, name: format!("sliding {self:?}"), signature })
+        AggregateUDF::new_from_impl(Recomputed { statistic: self, name: format!("moving {self:?}"), signature })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Moments {
+    count: f64,
+    sum: f64,
+    mean: f64,
+    squares: f64,
+}
+
+impl Moments {
+    fn with(self, value: f64) -> Self {
+        let (count, distance) = (self.count + 1.0, value - self.mean);
+        let squares = self.squares + distance * (distance - distance / count);
+        Self { count, sum: self.sum + value, mean: self.mean + distance / count, squares }
     }
 
-    fn of(self, values: impl Iterator<Item = f64>) -> Option<f64> {
-        match self {
-            Self::Sum | Self::Average => {
-                let (count, sum) = values.fold((0.0, 0.0), |(count, sum), value| (count + 1.0, sum + value));
-                (count > 0.0).then(|| if self == Self::Sum { sum } else { sum / count })
-            }
-            Self::Variance { of_sample } => {
-                let (mut count, mut mean, mut squares) = (0.0, 0.0, 0.0);
-                for value in values {
-                    count += 1.0;
-                    let distance = value - mean;
-                    mean += distance / count;
-                    squares += distance * (distance - distance / count);
-                }
-                let freedom = count - f64::from(of_sample);
-                (freedom > 0.0).then(|| squares / freedom)
-            }
-            Self::Deviation { of_sample } => Self::Variance { of_sample }.of(values).map(f64::sqrt),
+    fn get(self, statistic: Statistic) -> Option<f64> {
+        match statistic {
+            _ if self.count == 0.0 => None,
+            Statistic::Sum => Some(self.sum),
+            Statistic::Average => Some(self.sum / self.count),
+            Statistic::Variance { of_sample: true } => (self.count > 1.0).then(|| self.squares / (self.count - 1.0)),
+            Statistic::Variance { of_sample: false } => Some(self.squares / self.count),
+            Statistic::Deviation { of_sample } => self.get(Statistic::Variance { of_sample }).map(f64::sqrt),
         }
     }
 }
@@ -69,37 +75,49 @@ impl AggregateUDFImpl for Recomputed {
     }
 
     fn accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        Ok(Box::new(Frame { statistic: self.statistic, values: VecDeque::new() }))
+        Ok(Box::new(Frame { statistic: self.statistic, moments: Moments::default(), values: None }))
+    }
+
+    fn create_sliding_accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        Ok(Box::new(Frame { statistic: self.statistic, moments: Moments::default(), values: Some(VecDeque::new()) }))
     }
 }
 
 #[derive(Debug)]
 struct Frame {
     statistic: Statistic,
-    values: VecDeque<Option<f64>>,
+    moments: Moments,
+    /// Kept only if rows can leave the frame.
+    values: Option<VecDeque<Option<f64>>>,
 }
 
 impl Accumulator for Frame {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.values.extend(values[0].as_primitive::<Float64Type>());
+        let entering = values[0].as_primitive::<Float64Type>();
+        self.moments = entering.iter().flatten().fold(self.moments, Moments::with);
+        if let Some(kept) = &mut self.values {
+            kept.extend(entering);
+        }
         Ok(())
     }
 
     fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        self.values.drain(..values[0].len().min(self.values.len()));
+        let Some(kept) = &mut self.values else { return internal_err!("rows left a frame that only grows") };
+        kept.drain(..values[0].len().min(kept.len()));
+        self.moments = kept.iter().flatten().copied().fold(Moments::default(), Moments::with);
         Ok(())
     }
 
     fn supports_retract_batch(&self) -> bool {
-        true
+        self.values.is_some()
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        Ok(ScalarValue::Float64(self.statistic.of(self.values.iter().flatten().copied())))
+        Ok(ScalarValue::Float64(self.moments.get(self.statistic)))
     }
 
     fn size(&self) -> usize {
-        size_of_val(self) + self.values.capacity() * size_of::<Option<f64>>()
+        size_of_val(self) + self.values.as_ref().map_or(0, VecDeque::capacity) * size_of::<Option<f64>>()
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {

@@ -50,11 +50,11 @@ impl Dialect for Spark {
     }
 
     fn is_identifier_start(&self, c: char) -> bool {
-        c.is_alphabetic() || c == '_'
+        c.is_ascii_alphabetic() || c == '_'
     }
 
     fn is_identifier_part(&self, c: char) -> bool {
-        c.is_alphanumeric() || c == '_'
+        c.is_ascii_alphanumeric() || c == '_'
     }
 
     fn is_reserved_for_identifier(&self, keyword: Keyword) -> bool {

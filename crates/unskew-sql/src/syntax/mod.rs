@@ -20,7 +20,7 @@ pub const MAX_DEPTH: usize = 200;
 
 pub fn too_deep() -> DataFusionError {
     mistake(format!(
-        "the query is too deep: the limits are {MAX_NESTING} levels of nesting, and {MAX_DEPTH} operators or steps in a chain"
+        "the query is too deep: it may nest {MAX_NESTING} calls or parentheses, and chain {MAX_DEPTH} conditions or steps"
     ))
 }
 

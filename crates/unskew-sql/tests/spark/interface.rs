@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Int32Type};
 use datafusion::catalog::MemTable;
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
-use unskew_sql::{Query, TableName, display_column, quote_identifier, with_spark_semantics};
+use unskew_sql::{Query, TableName, display_column, function_names, quote_identifier, with_spark_semantics};
 
 use crate::engine::Engine;
 
@@ -87,9 +87,9 @@ fn deep_queries(levels: usize) -> Vec<String> {
         (1..levels).map(|n| text.replace('#', &n.to_string()).replace('@', &(n - 1).to_string())).collect::<String>()
     };
     vec![
-        format!("SELECT {} FROM staff", wrapped("abs(", "id", ")", levels / 3)),
+        format!("SELECT {} FROM staff", wrapped("abs(", "pay", ")", levels / 2)),
         format!("SELECT {} FROM staff", wrapped("CASE WHEN id > 0 THEN ", "id", " END", levels / 3)),
-        format!("SELECT id{} FROM staff", " + id".repeat(levels)),
+        format!("SELECT id{} FROM staff", " + id".repeat(levels / 2)),
         format!("SELECT id FROM staff WHERE id = 0{}", numbered(" OR pay > #", levels)),
         format!("SELECT 1{}", " UNION ALL SELECT 1".repeat(levels)),
         wrapped("SELECT id + 1 AS id FROM (", "SELECT id FROM staff", ")", levels / 5),
@@ -108,9 +108,13 @@ async fn sql_runs_up_to_the_limits_and_is_refused_beyond() -> Result<()> {
     for sql in deep_queries(195) {
         assert_eq!(first_row(&engine, &sql).await?.len(), 1);
     }
-    for sql in deep_queries(20_000) {
+    for sql in deep_queries(5000) {
         assert!(engine.plan(&sql).unwrap_err().to_string().contains("too deep"), "{}", &sql[..60]);
     }
+    // DataFusion would merge these projections into one expression.
+    let step = format!("SELECT id{} AS id FROM (", " + 1".repeat(50));
+    let stacked = format!("{}SELECT id FROM staff{}", step.repeat(10), ")".repeat(10));
+    assert!(engine.plan(&stacked).unwrap_err().to_string().contains("too deep"));
     Ok(())
 }
 
@@ -145,6 +149,13 @@ async fn columns_of_other_arrow_types_get_spark_types() -> Result<()> {
         quote_identifier("odd `name`")
     );
     assert_eq!(first_row(&engine, &sql).await?, ["Ab", "4294967296", "1970-01-01 00:00:01", "{3}", "4"]);
+    Ok(())
+}
+
+#[test]
+fn the_manual_lists_every_function() -> Result<()> {
+    let manual = std::fs::read_to_string("../../docs/sql.md")?;
+    assert_eq!(function_names().filter(|name| !manual.contains(&format!("`{name}`"))).collect::<Vec<_>>(), [""; 0]);
     Ok(())
 }
 

@@ -44,6 +44,7 @@ async fn equalities_become_hash_joins() -> Result<()> {
     for sql in [
         "SELECT 1 FROM staff s, nums n WHERE s.id = n.id AND n.i + 1 > s.deptid",
         "SELECT 1 FROM staff s JOIN nums n ON s.id <=> n.id",
+        "SELECT 1 FROM staff s JOIN nums n ON s.pay > n.d WHERE s.id = n.id + 1",
         "SELECT 1 FROM staff WHERE id NOT IN (SELECT i FROM nums)",
         "SELECT 1 FROM staff s WHERE pay > (SELECT avg(d) FROM nums n WHERE n.id = s.id)",
         "SELECT id FROM staff EXCEPT ALL SELECT i FROM nums",
