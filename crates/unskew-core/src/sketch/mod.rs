@@ -6,11 +6,12 @@
 //! 2 × rows / capacity, and the capacity is chosen to keep that below the hot threshold.
 
 mod distinct;
+mod table;
 
-use hashbrown::hash_table::Entry;
-use hashbrown::{HashMap, HashTable};
+use hashbrown::HashMap;
 
 use self::distinct::DistinctSketch;
+use self::table::{Counter, CounterTable};
 use crate::hash::{Fingerprint, SparkHash};
 use crate::measures::{hot_parts, hot_threshold};
 use crate::profile::{Distinct, HotKey, KeyProfile};
@@ -31,29 +32,12 @@ pub trait KeyRows {
     fn values(&self, row: usize) -> Result<Vec<Self::Value>, Self::Error>;
 }
 
-#[derive(Clone, Copy)]
-struct Counter {
-    key: Fingerprint,
-    /// No fewer than the key's rows.
-    at_most: u64,
-    /// The part of `at_most` that stands for rows which may have come while the key had no counter.
-    missed: u64,
-    task: u32,
-    has_values: bool,
-}
-
-impl Counter {
-    fn counted(&self) -> u64 {
-        self.at_most - self.missed
-    }
-}
-
 /// One worker's count of one key. Workers' sketches merge.
 pub struct KeySketch<V> {
     capacity: usize,
     rows: u64,
     null_rows: u64,
-    counters: HashTable<Counter>,
+    table: CounterTable,
     values: HashMap<Fingerprint, Vec<V>>,
     floor: u64,
     /// These two hold only forgotten keys, so that a key in the table costs one increment a row.
@@ -68,7 +52,7 @@ impl<V> KeySketch<V> {
             capacity: exact_keys.max(COUNTERS_PER_HOT_KEY * hot_parts(partitions)),
             rows: 0,
             null_rows: 0,
-            counters: HashTable::new(),
+            table: CounterTable::new(),
             values: HashMap::new(),
             floor: 0,
             forgotten_task_rows: vec![0; partitions.max(1)],
@@ -86,14 +70,15 @@ impl<V> KeySketch<V> {
         self.null_rows += batch.null_rows();
         // A key that is hot in the end is above this at its last row in some worker, so its values get kept.
         let looks_hot = self.rows / hot_parts(partitions) as u64;
-        for (row, &key) in batch.fingerprints().iter().enumerate() {
-            let counter = match self.counters.find_mut(key.0, |counter| counter.key == key) {
-                Some(counter) => counter,
+        for row in self.table.count_settled(batch.fingerprints(), looks_hot) {
+            let key = batch.fingerprints()[row];
+            let position = match self.table.position(key) {
+                Some(position) => position,
                 None => self.admit(key, batch.spark_hash(row).partition(partitions)),
             };
+            let counter = &mut self.table.counters_mut()[position];
             counter.at_most += 1;
-            // One unconditional test, since a branch on either half would be unpredictable.
-            if (counter.at_most > looks_hot) & !counter.has_values {
+            if counter.at_most > looks_hot && !counter.has_values {
                 counter.has_values = true;
                 self.values.insert(key, batch.values(row)?);
             }
@@ -101,59 +86,49 @@ impl<V> KeySketch<V> {
         Ok(())
     }
 
-    fn admit(&mut self, key: Fingerprint, task: usize) -> &mut Counter {
-        if self.counters.len() >= self.capacity {
+    fn admit(&mut self, key: Fingerprint, task: usize) -> usize {
+        if self.table.counters().len() >= self.capacity {
             self.forget_lighter_half();
         }
-        let counter = Counter { key, at_most: self.floor, missed: self.floor, task: task as u32, has_values: false };
-        self.counters.insert_unique(key.0, counter, |counter| counter.key.0).into_mut()
+        self.table.push(Counter { key, at_most: self.floor, missed: self.floor, task: task as u32, has_values: false })
     }
 
     #[cold]
     fn forget_lighter_half(&mut self) {
-        let mut weights: Vec<u64> = self.counters.iter().map(|counter| counter.at_most).collect();
-        self.floor = *weights.select_nth_unstable(self.counters.len() / 2).1;
+        let mut weights: Vec<u64> = self.table.counters().iter().map(|counter| counter.at_most).collect();
+        self.floor = *weights.select_nth_unstable(self.table.counters().len() / 2).1;
         let forgotten_keys = self.forgotten_keys.get_or_insert_with(DistinctSketch::new);
-        // Emptying and refilling leaves no tombstones to slow the next inserts.
-        let mut kept = Vec::new();
-        for counter in self.counters.drain() {
+        self.table.retain(|counter| {
             if counter.at_most > self.floor {
-                kept.push(counter);
-                continue;
+                return true;
             }
             forgotten_keys.add(counter.key);
             self.forgotten_task_rows[counter.task as usize] += counter.counted();
             if counter.has_values {
                 self.values.remove(&counter.key);
             }
-        }
-        for counter in kept {
-            self.counters.insert_unique(counter.key.0, counter, |counter| counter.key.0);
-        }
+            false
+        });
     }
 
     /// Takes in another worker's count of the same key, made for the same partitions.
     pub fn merge(&mut self, other: Self) {
         // A key that one side lacks may have had that side's floor there.
-        for ours in &mut self.counters {
-            if other.floor > 0 && other.counters.find(ours.key.0, |theirs| theirs.key == ours.key).is_none() {
+        for ours in self.table.counters_mut() {
+            if other.floor > 0 && other.table.position(ours.key).is_none() {
                 ours.at_most += other.floor;
                 ours.missed += other.floor;
             }
         }
-        for theirs in other.counters {
-            match self.counters.entry(theirs.key.0, |ours| ours.key == theirs.key, |counter| counter.key.0) {
-                Entry::Occupied(mut entry) => {
-                    let ours = entry.get_mut();
-                    ours.at_most += theirs.at_most;
-                    ours.missed += theirs.missed;
-                    ours.has_values |= theirs.has_values;
-                }
-                Entry::Vacant(entry) => {
-                    let (at_most, missed) = (theirs.at_most + self.floor, theirs.missed + self.floor);
-                    entry.insert(Counter { at_most, missed, ..theirs });
-                }
-            }
+        for theirs in other.table.counters() {
+            let position = self
+                .table
+                .position(theirs.key)
+                .unwrap_or_else(|| self.table.push(Counter { at_most: self.floor, missed: self.floor, ..*theirs }));
+            let ours = &mut self.table.counters_mut()[position];
+            ours.at_most += theirs.at_most;
+            ours.missed += theirs.missed;
+            ours.has_values |= theirs.has_values;
         }
         self.rows += other.rows;
         self.null_rows += other.null_rows;
@@ -167,7 +142,7 @@ impl<V> KeySketch<V> {
 
     fn candidates(&self) -> impl Iterator<Item = &Counter> {
         let threshold = hot_threshold(self.rows, self.partitions());
-        self.counters.iter().filter(move |counter| counter.at_most > threshold && counter.has_values)
+        self.table.counters().iter().filter(move |counter| counter.at_most > threshold && counter.has_values)
     }
 
     /// The keys that may be hot and may have missed rows, which happens when a key first comes late.
@@ -191,11 +166,11 @@ impl<V> KeySketch<V> {
         let hot_keys = hot_keys.collect();
 
         let mut task_rows = self.forgotten_task_rows;
-        self.counters.iter().for_each(|counter| task_rows[counter.task as usize] += counter.counted());
+        self.table.counters().iter().for_each(|counter| task_rows[counter.task as usize] += counter.counted());
         let distinct = match self.forgotten_keys {
-            None => Distinct { count: self.counters.len() as u64, exact: true },
+            None => Distinct { count: self.table.counters().len() as u64, exact: true },
             Some(mut keys) => {
-                self.counters.iter().for_each(|counter| keys.add(counter.key));
+                self.table.counters().iter().for_each(|counter| keys.add(counter.key));
                 Distinct { count: keys.estimate().min(self.rows), exact: false }
             }
         };

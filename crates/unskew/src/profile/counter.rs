@@ -17,7 +17,7 @@ use unskew_io::name_damaged_file;
 
 use super::key_batch::{KeyBatch, hash_keys};
 
-/// The different keys that a worker counts exactly, in about 4 MB.
+/// The different keys that a worker counts exactly, in about 6 MB.
 const EXACT_KEYS: usize = 100_000;
 /// What all the keys of one pass share, so that a wide table needs no more memory than one of 16 columns.
 const EXACT_KEYS_IN_ALL: usize = 16 * EXACT_KEYS;
