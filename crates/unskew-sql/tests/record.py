@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from py4j.protocol import Py4JJavaError  # type: ignore[import-untyped]
+from py4j.protocol import Py4JJavaError  # type: ignore[import-untyped, import-not-found, unused-ignore]
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import DataType
@@ -31,7 +31,7 @@ SETTINGS = {
 
 def type_name(data_type: DataType) -> str:
     """An Arrow column does not keep an interval's units, so intervals are recorded in their widest type."""
-    name = data_type.simpleString()
+    name: str = data_type.simpleString()
     if name.startswith("interval"):
         return "interval year to month" if re.search("year|month", name) else "interval day to second"
     return name

@@ -31,8 +31,8 @@ impl<'a> Binder<'a> {
         value.map_err(|error| if error.diagnostic().is_some() { error } else { at(error, expr.span()) })
     }
 
-    /// How deep an expression is once DataFusion has written out the columns that it reads. A call takes twice the stack
-    /// of an operator.
+    /// How deep an expression is once DataFusion has written out the columns that it reads. A call takes twice
+    /// the stack of an operator.
     pub(super) fn stack_use(&self, expr: &Expr, parts: &mut usize) -> Result<usize> {
         *parts += 1;
         if *parts > MAX_PARTS {

@@ -7,7 +7,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::functions_aggregate::count::count;
 use datafusion::logical_expr::utils::find_aggregate_exprs;
-use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan, lit};
+use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion::sql::sqlparser::ast::{self, GroupByExpr, GroupByWithModifier, Spanned};
 
 use super::scope::Scope;
@@ -147,9 +147,13 @@ impl<'a> Binder<'a> {
         for join in self.subquery_joins.iter_mut().filter(|join| conditions.contains(&join.condition)) {
             join.condition = replace(join.condition.clone(), &keys)?;
         }
+        if grouping.keys.is_empty() {
+            // DataFusion would move a condition without columns below this aggregate, which then still gives its row.
+            return LogicalPlanBuilder::from(plan).limit(0, Some(1))?.build();
+        }
         // Spark has no grand total for an empty input.
         let has_rows = replace(count(lit(1_i64)), &keys)?.gt(lit(0_i64));
-        filter(plan, (grouping.sets.is_some() && !grouping.keys.is_empty()).then_some(has_rows))
+        filter(plan, grouping.sets.is_some().then_some(has_rows))
     }
 
     fn check_available(&self, expr: &Expr, plan: &LogicalPlan, complaint: &str) -> Result<()> {
@@ -167,7 +171,7 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// DataFusion's rules match bare aggregates, so an alias is added only where names would clash. They leave out casts.
+    /// DataFusion's rules match bare aggregates, so only a name that may clash gets an alias. Names omit casts.
     fn distinctly_named(&mut self, expr: Expr, taken: &mut HashSet<String>) -> Expr {
         let needs_alias =
             matches!(expr, Expr::Cast(_) | Expr::Literal(..)) || !taken.insert(expr.schema_name().to_string());

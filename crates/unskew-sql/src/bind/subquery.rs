@@ -211,9 +211,13 @@ impl<'a> Binder<'a> {
     }
 
     /// IN or EXISTS as a value. Spark never answers NULL here: an unknown IN is false, and so is an unknown NOT IN.
+    /// The exception is a NULL constant on the left.
     pub(super) fn search_value(&mut self, condition: &'a ast::Expr, scope: &Scope<'_, 'a>) -> Result<Value> {
         let (search, is_negated) = self.search(condition, scope)?.ok_or_else(|| refusal("this subquery"))?;
-        let is_null = |equality: &Expr| matches!(equality, Expr::BinaryExpr(binary) if binary.left.as_literal().is_some_and(ScalarValue::is_null));
+        let is_null = |equality: &Expr| match equality {
+            Expr::BinaryExpr(binary) => binary.left.as_literal().is_some_and(ScalarValue::is_null),
+            _ => false,
+        };
         let found = match search.is_unknown()? {
             Some(is_unknown) if search.equalities.iter().all(is_null) => when(not(is_unknown), lit(false)).end()?,
             _ if is_negated == scope.is_under_not => self.mark(&search.plan, search.matches())?,

@@ -198,7 +198,11 @@ native_types!(i8, i16, i32, i64, i128, i256, f32, f64);
 macro_rules! built_types {
     ($($value:ty => $builder:ty),*) => {$(
         impl Output for $value {
-            fn collect(rows: usize, _: &DataType, mut row: impl FnMut(usize) -> Result<Option<Self>>) -> Result<ArrayRef> {
+            fn collect(
+                rows: usize,
+                _: &DataType,
+                mut row: impl FnMut(usize) -> Result<Option<Self>>,
+            ) -> Result<ArrayRef> {
                 let mut builder = <$builder>::with_capacity(rows);
                 for index in 0..rows {
                     builder.append_option(row(index)?);
@@ -209,7 +213,8 @@ macro_rules! built_types {
     )*};
 }
 
-built_types!(bool => BooleanBuilder, &str => StringViewBuilder, String => StringViewBuilder, &[u8] => BinaryViewBuilder);
+built_types!(bool => BooleanBuilder, &[u8] => BinaryViewBuilder);
+built_types!(&str => StringViewBuilder, String => StringViewBuilder);
 
 impl Input<'_> for bool {
     fn reader(array: &ArrayRef) -> impl Fn(usize) -> Self {

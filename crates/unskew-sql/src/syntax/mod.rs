@@ -19,9 +19,8 @@ const MAX_NESTING: usize = 100;
 pub const MAX_DEPTH: usize = 200;
 
 pub fn too_deep() -> DataFusionError {
-    mistake(format!(
-        "the query is too deep: it may nest {MAX_NESTING} calls or parentheses, and chain {MAX_DEPTH} conditions or steps"
-    ))
+    let limits = format!("nest {MAX_NESTING} calls or parentheses, and chain {MAX_DEPTH} conditions or steps");
+    mistake(format!("the query is too deep: it may {limits}"))
 }
 
 pub fn parse(sql: &str, vars: &BTreeMap<String, String>) -> Result<Box<ast::Query>> {

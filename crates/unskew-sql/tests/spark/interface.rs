@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{
     ArrayRef, DictionaryArray, Int32Array, RecordBatch, StringArray, StructArray, TimestampNanosecondArray, UInt32Array,
 };
+use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::{DataType, Field, Int32Type};
 use datafusion::catalog::MemTable;
 use datafusion::error::Result;
@@ -27,7 +28,8 @@ fn path(text: &str) -> TableName {
 }
 
 async fn first_row(engine: &Engine, sql: &str) -> Result<Vec<String>> {
-    let batch = engine.run(sql).await?.1.into_iter().find(|batch| batch.num_rows() > 0).unwrap();
+    let (schema, batches) = engine.run(sql).await?;
+    let batch = concat_batches(&schema, &batches)?;
     batch.columns().iter().map(|column| Ok(display_column(column, "UTC")?.value(0).to_string())).collect()
 }
 
