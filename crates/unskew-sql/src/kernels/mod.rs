@@ -122,6 +122,10 @@ impl KernelCall {
     }
 
     fn evaluate(&self, values: &[ColumnarValue], rows: usize) -> Result<ColumnarValue> {
+        // To learn whether a condition rejects NULLs, DataFusion evaluates it on a column without a type.
+        if self.kernel.is_strict && values.iter().any(|value| value.data_type().is_null()) {
+            return Ok(ColumnarValue::Scalar(ScalarValue::try_new_null(&self.returns)?));
+        }
         if values.iter().any(|value| matches!(value, ColumnarValue::Array(_))) {
             return Ok(ColumnarValue::Array((self.kernel.run)(&Args::new(self, values, rows)?)?));
         }

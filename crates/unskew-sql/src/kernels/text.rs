@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringViewBuilder};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
 
 use super::{Args, Kernel, fallible, reads_nulls, total};
@@ -142,8 +144,9 @@ fn substring_index<'a>(text: &'a str, delimiter: &str, count: i32) -> &'a str {
 
 /// With a separator, which is the first argument, NULL parts are left out. Without one they make the result NULL.
 fn concat(a: &Args, has_separator: bool) -> Result<ArrayRef> {
+    let arrays = a.arrays.iter().map(|array| cast(array, &DataType::Utf8View)).collect::<Result<Vec<_>, _>>()?;
     let columns: Vec<_> =
-        a.arrays.iter().enumerate().map(|(index, array)| (array.as_string_view(), a.mask(index))).collect();
+        arrays.iter().enumerate().map(|(index, array)| (array.as_string_view(), a.mask(index))).collect();
     let mut builder = StringViewBuilder::with_capacity(a.rows);
     let mut joined = String::new();
     for row in 0..a.rows {
