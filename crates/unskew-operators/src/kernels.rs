@@ -1,13 +1,19 @@
 //! Loops over plain slices. Those marked `multiversion` pick their vector instructions at run time.
 
+use std::hint::select_unpredictable;
+
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use multiversion::multiversion;
 
 /// The id of no row, no key and no group.
 pub const NONE: u32 = u32::MAX;
 
-/// How many rows ahead a loop over a large table asks for memory: enough to cover a trip to RAM.
-pub const PREFETCH_DISTANCE: usize = 32;
+/// How many rows ahead a loop over a large table asks for memory: enough to cover a trip to RAM, even when
+/// most rows hit a hot key and cost next to nothing.
+pub const PREFETCH_DISTANCE: usize = 96;
+
+/// A table of up to this many bytes stays in the L2 cache, and gains nothing from prefetching.
+pub const CACHED_BYTES: usize = 256 << 10;
 
 /// Asks the processor to load `items[index]` into its cache. Any index is harmless.
 #[inline(always)]
@@ -26,17 +32,6 @@ pub fn prefetch<T>(items: &[T], index: usize) {
     let _ = address;
 }
 
-/// Masks that keep the first 0 to 16 bytes of a little-endian word.
-pub const LOW_BYTES: [u128; 17] = {
-    let mut masks = [u128::MAX; 17];
-    let mut bytes = 0;
-    while bytes < 16 {
-        masks[bytes] = (1 << (8 * bytes)) - 1;
-        bytes += 1;
-    }
-    masks
-};
-
 /// The first 16 bytes as a little-endian word, padded with zeros.
 #[inline(always)]
 pub fn leading_bytes(bytes: &[u8]) -> u128 {
@@ -47,11 +42,59 @@ pub fn leading_bytes(bytes: &[u8]) -> u128 {
     }))
 }
 
+/// Collects like `Iterator::collect`, but always inlines, and so runs with its caller's vector instructions.
+#[inline(always)]
+pub fn collect<T>(items: impl ExactSizeIterator<Item = T>) -> Vec<T> {
+    let mut collected = Vec::with_capacity(items.len());
+    let mut written = 0;
+    for (slot, item) in collected.spare_capacity_mut().iter_mut().zip(items) {
+        slot.write(item);
+        written += 1;
+    }
+    // SAFETY: the loop has just written that many items.
+    unsafe { collected.set_len(written) };
+    collected
+}
+
+#[inline(never)]
 pub fn gather<T: Copy>(values: &[T], rows: &[u32]) -> Vec<T> {
-    rows.iter().map(|&row| values[row as usize]).collect()
+    gather_from(values, 1, rows, |value| value)
+}
+
+/// Takes every row's first of `stride` values, and converts it.
+#[inline(never)]
+pub fn gather_strided<T: Copy, U>(values: &[T], stride: usize, rows: &[u32], convert: impl Fn(T) -> U) -> Vec<U> {
+    gather_from(values, stride, rows, convert)
+}
+
+#[inline(always)]
+fn gather_from<T: Copy, U>(values: &[T], stride: usize, rows: &[u32], convert: impl Fn(T) -> U) -> Vec<U> {
+    assert!(highest(rows).is_none_or(|row| row as usize * stride < values.len()));
+    // SAFETY: no row lies past the values, as asserted above. One vectorised check is cheaper than one a row.
+    let fetch = |row: u32| convert(unsafe { *values.get_unchecked(row as usize * stride) });
+    if size_of_val(values) <= CACHED_BYTES {
+        return collect(rows.iter().map(|&row| fetch(row)));
+    }
+    collect(rows.iter().enumerate().map(|(place, &row)| {
+        prefetch(values, rows[(place + PREFETCH_DISTANCE).min(rows.len() - 1)] as usize * stride);
+        fetch(row)
+    }))
+}
+
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2+popcnt", "x86_64+avx2+bmi2+popcnt"))]
+pub fn highest(values: &[u32]) -> Option<u32> {
+    (!values.is_empty()).then_some(values.iter().fold(0, |highest, &value| highest.max(value)))
 }
 
 pub fn gather_bits(bits: &BooleanBuffer, rows: &[u32]) -> BooleanBuffer {
+    if bits.len() <= 32 {
+        let word = bits.bit_chunks().remainder_bits() as u32;
+        return pack_bits(rows, rows, |row, _| word.wrapping_shr(row) & 1 != 0);
+    }
+    if bits.len() <= 8 * rows.len() {
+        let flags = gather(&unpack_bits::<u8>(bits), rows);
+        return pack_bits(&flags, &flags, |flag, _| flag != 0);
+    }
     let (bytes, offset) = (bits.values(), bits.offset());
     pack_bits(rows, rows, |row, _| {
         let bit = offset + row as usize;
@@ -59,26 +102,37 @@ pub fn gather_bits(bits: &BooleanBuffer, rows: &[u32]) -> BooleanBuffer {
     })
 }
 
+/// One or zero for each bit.
+pub fn unpack_bits<T: Copy + From<bool>>(bits: &BooleanBuffer) -> Vec<T> {
+    let mut flags = vec![T::from(true); bits.len()];
+    fill_unset(&mut flags, bits, T::from(false));
+    flags
+}
+
 pub fn gather_nulls(nulls: Option<&NullBuffer>, rows: &[u32]) -> Option<NullBuffer> {
     let nulls = nulls.filter(|nulls| nulls.null_count() > 0)?;
+    if nulls.null_count() == nulls.len() {
+        return Some(NullBuffer::new_null(rows.len()));
+    }
     Some(NullBuffer::new(gather_bits(nulls.inner(), rows))).filter(|nulls| nulls.null_count() > 0)
 }
 
 /// One bit for each pair of values.
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2+popcnt", "x86_64+avx2+bmi2+popcnt"))]
 pub fn pack_bits<T: Copy, F: Fn(T, T) -> bool>(left: &[T], right: &[T], test: F) -> BooleanBuffer {
-    let mut words = vec![0u64; left.len().div_ceil(64)];
-    for ((word, left), right) in words.iter_mut().zip(left.chunks(64)).zip(right.chunks(64)) {
-        // Bytes first: the compiler vectorises a comparison that writes bytes, and a multiplication packs eight.
-        let mut bytes = [0u8; 64];
-        for ((byte, &left), &right) in bytes.iter_mut().zip(left).zip(right) {
-            *byte = u8::from(test(left, right));
-        }
-        let packed = std::array::from_fn(|i| {
-            (u64::from_le_bytes(bytes.as_chunks::<8>().0[i]).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8
-        });
-        *word = u64::from_ne_bytes(packed);
+    #[inline(always)]
+    fn word<T: Copy>(left: &[T], right: &[T], test: impl Fn(T, T) -> bool) -> u64 {
+        left.iter()
+            .zip(right)
+            .enumerate()
+            .fold(0, |word, (bit, (&left, &right))| word | u64::from(test(left, right)) << bit)
     }
+    let ((lefts, left_rest), (rights, right_rest)) = (left.as_chunks::<64>(), right.as_chunks::<64>());
+    let mut words = Vec::with_capacity(lefts.len() + 1);
+    for (left, right) in lefts.iter().zip(rights) {
+        words.push(word(left, right, &test).to_le());
+    }
+    words.push(word(left_rest, right_rest, &test).to_le());
     BooleanBuffer::new(Buffer::from_vec(words), 0, left.len())
 }
 
@@ -98,7 +152,7 @@ pub fn set_rows(bits: &BooleanBuffer) -> Vec<u32> {
         }
         table
     };
-    #[multiversion(targets = "simd")]
+    #[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2+popcnt", "x86_64+avx2+bmi2+popcnt"))]
     fn list(bits: &BooleanBuffer) -> Vec<u32> {
         let mut rows = vec![0u32; bits.count_set_bits() + 8];
         let mut found = 0;
@@ -116,29 +170,58 @@ pub fn set_rows(bits: &BooleanBuffer) -> Vec<u32> {
 }
 
 /// Overwrites the values whose bit is clear.
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2+popcnt", "x86_64+avx2+bmi2+popcnt"))]
 pub fn fill_unset<T: Copy>(values: &mut [T], bits: &BooleanBuffer, filler: T) {
-    for (values, word) in values.chunks_mut(64).zip(bits.bit_chunks().iter_padded()) {
+    #[inline(always)]
+    fn fill<T: Copy>(values: &mut [T], word: u64, filler: T) {
         for (bit, value) in values.iter_mut().enumerate() {
-            *value = if word >> bit & 1 != 0 { *value } else { filler };
+            *value = select_unpredictable(word & 1 << bit != 0, *value, filler);
         }
+    }
+    let (words, (whole, rest)) = (bits.bit_chunks(), values.as_chunks_mut::<64>());
+    for (values, word) in whole.iter_mut().zip(words.iter()) {
+        fill(values, word, filler);
+    }
+    fill(rest, words.remainder_bits(), filler);
+}
+
+/// Deals the values out to the set bits' places, and `filler` to the others.
+pub fn spread<T: Copy>(values: &[T], bits: &BooleanBuffer, filler: T) -> Vec<T> {
+    /// With fewer gaps than one in this many, the stretches between them are worth copying whole.
+    const LONG_STRETCH: usize = 24;
+    if (bits.len() - values.len()) * LONG_STRETCH < bits.len() {
+        let mut spread = Vec::with_capacity(bits.len());
+        for (passed, gap) in set_rows(&!bits).into_iter().enumerate() {
+            spread.extend_from_slice(&values[spread.len() - passed..gap as usize - passed]);
+            spread.push(filler);
+        }
+        spread.extend_from_slice(&values[values.len() - (bits.len() - spread.len())..]);
+        return spread;
+    }
+    let mut spread = vec![filler; bits.len()];
+    set_rows(bits).into_iter().zip(values).for_each(|(row, &value)| spread[row as usize] = value);
+    spread
+}
+
+/// Makes room for `additional` items. Memory that is never touched costs nothing, while each move to a larger
+/// allocation copies and faults in every page again, so a long list grows in long strides.
+#[inline]
+pub fn reserve_ahead<T>(items: &mut Vec<T>, additional: usize) {
+    const MOST_BYTES_AHEAD: usize = 512 << 20;
+    if items.capacity() - items.len() < additional {
+        items.reserve(additional + (items.len() * 15).min(MOST_BYTES_AHEAD / size_of::<T>()));
     }
 }
 
 /// Takes `chosen` where the bit is set and `otherwise` elsewhere.
-#[multiversion(targets = "simd")]
 pub fn blend(bits: &BooleanBuffer, chosen: &[i64], otherwise: &[i64]) -> Vec<i64> {
-    let mut values = otherwise.to_vec();
-    for ((values, chosen), word) in values.chunks_mut(64).zip(chosen.chunks(64)).zip(bits.bit_chunks().iter_padded()) {
-        for (bit, (value, &chosen)) in values.iter_mut().zip(chosen).enumerate() {
-            *value = if word >> bit & 1 != 0 { chosen } else { *value };
-        }
-    }
-    values
+    let mut differences = zip_flagged(chosen, otherwise, |chosen, otherwise| (chosen ^ otherwise, 0)).0;
+    fill_unset(&mut differences, bits, 0);
+    zip_flagged(&differences, otherwise, |difference, otherwise| (difference ^ otherwise, 0)).0
 }
 
 /// The least and greatest value, or `None` of no values.
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2+popcnt", "x86_64+avx2+bmi2+popcnt"))]
 pub fn bounds<T: Copy + Ord>(values: &[T]) -> Option<(T, T)> {
     let first = *values.first()?;
     let (mut low, mut high) = (first, first);
@@ -155,24 +238,19 @@ pub fn widest<T: Copy + Ord>(bounds: impl IntoIterator<Item = Option<(T, T)>>) -
 }
 
 /// Applies `step` to each pair, and ORs together the flags that it returns beside the values.
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2+popcnt", "x86_64+avx2+bmi2+popcnt"))]
 pub fn zip_flagged<F: Fn(i64, i64) -> (i64, i64)>(left: &[i64], right: &[i64], step: F) -> (Vec<i64>, i64) {
-    let mut values = vec![0; left.len()];
     let mut flags = 0;
-    for ((value, &left), &right) in values.iter_mut().zip(left).zip(right) {
-        let (result, flag) = step(left, right);
-        *value = result;
+    let values = collect(left.iter().zip(right).map(|(&left, &right)| {
+        let (value, flag) = step(left, right);
         flags |= flag;
-    }
+        value
+    }));
     (values, flags)
 }
 
 /// Converts each value.
-#[multiversion(targets = "simd")]
-pub fn map<T: Copy, U: Copy + Default, F: Fn(T) -> U>(values: &[T], convert: F) -> Vec<U> {
-    let mut results = vec![U::default(); values.len()];
-    for (result, &value) in results.iter_mut().zip(values) {
-        *result = convert(value);
-    }
-    results
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2+popcnt", "x86_64+avx2+bmi2+popcnt"))]
+pub fn map<T: Copy, U, F: Fn(T) -> U>(values: &[T], convert: F) -> Vec<U> {
+    collect(values.iter().map(|&value| convert(value)))
 }

@@ -1,20 +1,21 @@
 //! Columns as a pipeline holds them.
 //!
 //! A [`Vector`] does not know its SQL type; the plan's schema does. Integers, dates, timestamps and decimals that
-//! fit 64 bits are all `Int64`, strings are all `Utf8View`, and any column may be codes into a dictionary.
+//! fit 64 bits are all `Int64`, and so are the bits of doubles. Strings are all `Utf8View`. Any column may be codes
+//! into a dictionary.
 
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Int64Array, PrimitiveArray, RecordBatch, RecordBatchOptions, UInt32Array,
-    new_null_array,
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, NullBufferBuilder, PrimitiveArray, RecordBatch,
+    RecordBatchOptions, StringViewArray, UInt32Array, new_null_array,
 };
-use arrow::buffer::{BooleanBuffer, NullBuffer};
-use arrow::compute::{cast, take};
-use arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, Int32Type, Int64Type, SchemaRef, i256};
+use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
+use arrow::compute::{cast, concat, take};
+use arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, Float64Type, Int32Type, Int64Type, SchemaRef, i256};
 use datafusion::error::Result;
 
-use crate::kernels::{gather, gather_bits, gather_nulls, map};
+use crate::kernels::{gather, gather_bits, gather_nulls, map, pack_bits};
 
 /// The most rows that a chunk gets from a scan or a join: a few columns of them stay in the L2 cache.
 pub const CHUNK_ROWS: usize = 8192;
@@ -28,6 +29,11 @@ pub fn is_integer_like(data_type: &DataType) -> bool {
     )
 }
 
+/// Whether a vector of this type is `Int64`, as numbers or as bits.
+pub fn is_word(data_type: &DataType) -> bool {
+    is_integer_like(data_type) || data_type == &DataType::Float64
+}
+
 pub fn is_string(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View)
 }
@@ -35,8 +41,8 @@ pub fn is_string(data_type: &DataType) -> bool {
 #[derive(Clone, Debug)]
 pub struct Vector {
     values: ArrayRef,
-    /// Each row's place in `values`. Codes under a NULL are in range too, so that loops need not skip them.
-    codes: Option<UInt32Array>,
+    /// Each row's place in `values`. A NULL is an entry like any other, usually the last.
+    codes: Option<ScalarBuffer<u32>>,
 }
 
 impl Vector {
@@ -49,11 +55,8 @@ impl Vector {
         Self::flat(Arc::new(Int64Array::new(values.into(), nulls)))
     }
 
-    pub fn coded(dictionary: ArrayRef, codes: UInt32Array) -> Self {
-        if dictionary.is_empty() {
-            return Self::flat(new_null_array(dictionary.data_type(), codes.len()));
-        }
-        Self { values: dictionary, codes: Some(codes) }
+    pub fn coded(dictionary: ArrayRef, codes: impl Into<ScalarBuffer<u32>>) -> Self {
+        Self { values: dictionary, codes: Some(codes.into()) }
     }
 
     pub fn from_arrow(array: ArrayRef) -> Result<Self> {
@@ -66,6 +69,10 @@ impl Vector {
                 } else {
                     Self::flat(array)
                 }
+            }
+            DataType::Float64 => {
+                let bits = array.as_primitive::<Float64Type>().values().inner().clone();
+                Self::flat(Arc::new(Int64Array::new(bits.into(), array.nulls().cloned())))
             }
             DataType::Int32 | DataType::Date32 => {
                 let values = cast(&array, &DataType::Int32)?;
@@ -88,6 +95,7 @@ impl Vector {
         };
         let (values, nulls) = (narrow.values(), narrow.nulls().cloned());
         Ok(match data_type {
+            DataType::Float64 => Arc::new(PrimitiveArray::<Float64Type>::new(values.inner().clone().into(), nulls)),
             DataType::Decimal128(..) => Arc::new(
                 PrimitiveArray::<Decimal128Type>::new(map(values, i128::from).into(), nulls)
                     .with_data_type(data_type.clone()),
@@ -104,7 +112,7 @@ impl Vector {
     }
 
     pub fn len(&self) -> usize {
-        self.codes.as_ref().map_or(self.values.len(), Array::len)
+        self.codes.as_ref().map_or(self.values.len(), |codes| codes.len())
     }
 
     /// The dictionary of a coded vector, or the rows of a flat one.
@@ -112,16 +120,20 @@ impl Vector {
         &self.values
     }
 
-    pub fn codes(&self) -> Option<&UInt32Array> {
+    pub fn codes(&self) -> Option<&ScalarBuffer<u32>> {
         self.codes.as_ref()
     }
 
     /// `None` when no row is NULL.
     pub fn nulls(&self) -> Option<NullBuffer> {
         let nulls = self.values.logical_nulls();
-        match &self.codes {
-            Some(codes) => NullBuffer::union(codes.nulls(), gather_nulls(nulls.as_ref(), codes.values()).as_ref()),
-            None => nulls,
+        match (&self.codes, nulls) {
+            (Some(codes), Some(nulls)) if nulls.null_count() == 1 && nulls.is_null(nulls.len() - 1) => {
+                let null_code = nulls.len() as u32 - 1;
+                Some(NullBuffer::new(pack_bits(codes, codes, |code, _| code != null_code)))
+            }
+            (Some(codes), nulls) => gather_nulls(nulls.as_ref(), codes),
+            (None, nulls) => nulls,
         }
         .filter(|nulls| nulls.null_count() > 0)
     }
@@ -131,10 +143,14 @@ impl Vector {
         let Some(codes) = &self.codes else { return Ok(Arc::clone(&self.values)) };
         Ok(if let Some(integers) = self.as_integers() {
             Arc::new(integers)
+        } else if let Some(strings) = self.values.as_string_view_opt() {
+            let (views, buffers) = (gather(strings.views(), codes).into(), strings.data_buffers().to_vec());
+            // SAFETY: the views are those of a valid array, and so are the buffers that they point into.
+            Arc::new(unsafe { StringViewArray::new_unchecked(views, buffers, self.nulls()) })
         } else if let Some(booleans) = self.values.as_boolean_opt() {
-            Arc::new(BooleanArray::new(gather_bits(booleans.values(), codes.values()), self.nulls()))
+            Arc::new(BooleanArray::new(gather_bits(booleans.values(), codes), self.nulls()))
         } else {
-            take(&self.values, codes, None)?
+            take(&self.values, &UInt32Array::new(codes.clone(), None), None)?
         })
     }
 
@@ -142,13 +158,16 @@ impl Vector {
     pub fn as_integers(&self) -> Option<Int64Array> {
         let values = self.values.as_primitive_opt::<Int64Type>()?;
         Some(match &self.codes {
-            Some(codes) => Int64Array::new(gather(values.values(), codes.values()).into(), self.nulls()),
+            Some(codes) => Int64Array::new(gather(values.values(), codes).into(), self.nulls()),
             None => values.clone(),
         })
     }
 
     /// The rows in which a condition is true, and neither false nor NULL.
     pub fn is_true(&self) -> Result<BooleanBuffer> {
+        if let Some(codes) = &self.codes {
+            return Ok(gather_bits(&Self::flat(Arc::clone(&self.values)).is_true()?, codes));
+        }
         let array = self.to_arrow(&DataType::Boolean)?;
         let values = array.as_boolean().values();
         Ok(array.nulls().map_or_else(|| values.clone(), |nulls| values & nulls.inner()))
@@ -156,12 +175,11 @@ impl Vector {
 
     pub fn take(&self, rows: &[u32]) -> Result<Self> {
         Ok(if let Some(codes) = &self.codes {
-            let codes = UInt32Array::new(gather(codes.values(), rows).into(), gather_nulls(codes.nulls(), rows));
-            Self { values: Arc::clone(&self.values), codes: Some(codes) }
+            Self::coded(Arc::clone(&self.values), gather(codes, rows))
         } else if let Some(values) = self.values.as_primitive_opt::<Int64Type>() {
             Self::integers(gather(values.values(), rows), gather_nulls(values.nulls(), rows))
         } else {
-            Self::flat(take(&self.values, &UInt32Array::from(rows.to_vec()), None)?)
+            Self::flat(Self::coded(Arc::clone(&self.values), rows.to_vec()).decode()?)
         })
     }
 
@@ -190,6 +208,19 @@ impl Vector {
             |codes| codes.len() * size_of::<u32>(),
         )
     }
+}
+
+/// Appends the entry for NULL to a dictionary.
+pub fn with_null_entry(entries: &ArrayRef) -> Result<ArrayRef> {
+    let Some(integers) = entries.as_primitive_opt::<Int64Type>().filter(|_| entries.null_count() == 0) else {
+        return Ok(concat(&[entries, &new_null_array(entries.data_type(), 1)])?);
+    };
+    // A real value lies under the NULL, so that the entries' bounds stay as tight as they were.
+    let under = integers.values().first().copied().unwrap_or(0);
+    let mut nulls = NullBufferBuilder::new(entries.len() + 1);
+    nulls.append_n_non_nulls(entries.len());
+    nulls.append_null();
+    Ok(Arc::new(Int64Array::new([integers.values(), &[under][..]].concat().into(), nulls.finish())))
 }
 
 /// Takes the same rows of each vector.

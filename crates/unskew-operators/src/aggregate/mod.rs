@@ -71,7 +71,10 @@ impl SharedAggregateExec {
         async move {
             let reservation = Arc::new(MemoryConsumer::new("SharedAggregateExec").register(context.memory_pool()));
             let pipeline = Pipeline { name: "aggregate", plan: Arc::clone(&input), workers, loads: loads.clone() };
-            let total = |worker| total_rows(worker, Arc::clone(&spec), partitions, Arc::clone(&reservation));
+            let layout = Arc::default();
+            let total = |worker| {
+                total_rows(worker, Arc::clone(&spec), Arc::clone(&layout), partitions, Arc::clone(&reservation))
+            };
             match pipeline.run(Arc::clone(&context), total).await {
                 Ok(partials) => {
                     let partials = Arc::new(partials.into_iter().flatten().collect());

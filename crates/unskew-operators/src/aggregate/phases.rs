@@ -1,7 +1,7 @@
 //! The two phases of an aggregation: each worker totals the rows that it reads, then each output partition merges
 //! its share of the groups from all workers.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
 use arrow::buffer::NullBuffer;
@@ -11,12 +11,13 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use super::spec::AggregateSpec;
 use super::totals::{Input, Phase, Totals};
 use crate::expr::{Expression, Expressions};
-use crate::hash::{Groups, Keys};
+use crate::hash::{Groups, KeyLayout, Keys};
 use crate::pipeline::Worker;
 use crate::vector::{CHUNK_ROWS, Chunk, Vector, take_all};
 
 /// One worker's groups and their totals.
 pub struct Partial {
+    layout: KeyLayout,
     keys: Keys,
     totals: Vec<Vec<Vector>>,
     /// The groups that each output partition merges.
@@ -29,9 +30,11 @@ const COPIES: usize = 2;
 /// Tells the error of groups that outgrow the pool from errors of the input.
 pub const OUT_OF_MEMORY: &str = "the groups do not fit in memory";
 
+/// The workers share `layout`, which the first of them to see a chunk fits to it.
 pub async fn total_rows(
     mut worker: Worker,
     spec: Arc<AggregateSpec>,
+    layout: Arc<OnceLock<KeyLayout>>,
     partitions: usize,
     reservation: Arc<MemoryReservation>,
 ) -> Result<Option<Partial>> {
@@ -47,7 +50,11 @@ pub async fn total_rows(
     let mut reserved = 0;
     while let Some(chunk) = worker.next().await? {
         worker.meter.time(|| {
-            let numbers = groups.number(&keys.evaluate(&chunk)?, chunk.rows)?;
+            let keys = keys.evaluate(&chunk)?;
+            if groups.len() == 0 {
+                groups = Groups::new(layout.get_or_init(|| spec.layout.fitted(&keys)), 0);
+            }
+            let numbers = groups.number(&keys, chunk.rows)?;
             let inputs = functions.iter_mut().map(|(arguments, filter)| {
                 let kept = filter.as_mut().map(|filter| filter.evaluate(&chunk)?.is_true()).transpose()?;
                 Ok(Input { columns: arguments.evaluate(&chunk)?, kept: kept.map(NullBuffer::new) })
@@ -66,7 +73,8 @@ pub async fn total_rows(
             return Ok(None);
         }
         let totals = totals.finish(&spec.functions, keys.len())?;
-        Ok(Some(Partial { shares: share_out(&keys, partitions), keys, totals }))
+        let layout = layout.get().unwrap_or(&spec.layout).clone();
+        Ok(Some(Partial { layout, shares: share_out(&keys, partitions), keys, totals }))
     })
 }
 
@@ -89,6 +97,7 @@ impl Partial {
 /// The finished groups of one output partition.
 pub struct Merged {
     spec: Arc<AggregateSpec>,
+    layout: KeyLayout,
     keys: Keys,
     results: Vec<Vector>,
     emitted: usize,
@@ -97,7 +106,8 @@ pub struct Merged {
 impl Merged {
     pub fn of(spec: Arc<AggregateSpec>, partials: &[Partial], partition: usize) -> Result<Self> {
         let incoming = partials.iter().map(|partial| partial.groups_for(partition)).sum();
-        let mut groups = Groups::new(&spec.layout, incoming);
+        let layout = partials.first().map_or(&spec.layout, |partial| &partial.layout).clone();
+        let mut groups = Groups::new(&layout, incoming);
         let mut totals = Totals::new(&spec.functions, Phase::Merge)?;
         for partial in partials {
             for rows in partial.shares[partition].chunks(CHUNK_ROWS) {
@@ -109,7 +119,7 @@ impl Merged {
         }
         let keys = groups.into_keys();
         let results = if keys.len() == 0 { Vec::new() } else { totals.finish(&spec.functions, keys.len())?.concat() };
-        Ok(Self { spec, keys, results, emitted: 0 })
+        Ok(Self { spec, layout, keys, results, emitted: 0 })
     }
 
     pub fn len(&self) -> usize {
@@ -124,7 +134,7 @@ impl Iterator for Merged {
         let (first, rows) = (self.emitted, CHUNK_ROWS.min(self.len() - self.emitted));
         self.emitted += rows;
         (rows > 0).then(|| {
-            let mut columns = self.spec.layout.decode(&self.keys, first..first + rows)?;
+            let mut columns = self.layout.decode(&self.keys, first..first + rows)?;
             columns.extend(self.results.iter().map(|result| result.slice(first, rows)));
             Chunk { columns, rows }.to_batch(&self.spec.stock.schema())
         })

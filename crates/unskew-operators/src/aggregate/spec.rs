@@ -11,6 +11,7 @@ use datafusion::functions_aggregate::sum::Sum;
 use datafusion::logical_expr::AggregateUDFImpl;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
@@ -37,6 +38,15 @@ pub struct Function {
     pub method: Method,
     pub argument_types: Vec<DataType>,
     pub filter: Option<Arc<dyn PhysicalExpr>>,
+}
+
+impl Function {
+    /// As `count(*)` does, whose argument is a literal.
+    pub fn takes_every_row(&self) -> bool {
+        let is_value =
+            |expr: &Arc<dyn PhysicalExpr>| expr.downcast_ref::<Literal>().is_some_and(|l| !l.value().is_null());
+        self.filter.is_none() && self.stock.expressions().iter().all(is_value)
+    }
 }
 
 #[derive(Debug)]

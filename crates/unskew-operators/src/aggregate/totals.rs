@@ -1,14 +1,17 @@
 //! The running totals of every aggregate function, for groups that are already numbered.
 
-use arrow::array::{ArrayRef, BooleanArray, new_empty_array};
-use arrow::buffer::NullBuffer;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, Int64Array, new_empty_array};
+use arrow::buffer::{NullBuffer, ScalarBuffer};
 use arrow::datatypes::DataType;
+use datafusion::common::exec_err;
 use datafusion::error::Result;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 
-use super::exact::{Extremes, Sums, Tally};
+use super::exact::{Cells, ROWS};
 use super::spec::{Function, Method};
-use crate::kernels::{map, pack_bits};
+use crate::kernels::{fill_unset, gather, map, pack_bits, set_rows, unpack_bits};
 use crate::vector::Vector;
 
 /// Whether totals take the input's rows, or the partial totals of the workers.
@@ -25,27 +28,48 @@ pub struct Input {
     pub kept: Option<NullBuffer>,
 }
 
+impl Input {
+    /// The rows that a function of one argument takes, or `None` if it takes all.
+    fn taken(&self) -> Option<NullBuffer> {
+        NullBuffer::union(self.columns[0].nulls().as_ref(), self.kept.as_ref())
+    }
+}
+
 pub struct Totals {
     phase: Phase,
-    /// Counted once for all functions. Each counts only the rows that it skips, which are usually none.
-    rows: Tally,
-    accumulators: Vec<(Accumulator, Tally)>,
+    cells: Cells,
+    accumulators: Vec<Accumulator>,
 }
 
 enum Accumulator {
-    Count,
-    Sums(Sums),
-    Extremes(Extremes),
+    /// Rows are counted once for all functions. Each counts only the rows that it skips, which are usually none:
+    /// `skipped` has no entry for groups past the last that skipped a row.
+    Exact {
+        method: Method,
+        cell: usize,
+        skipped: Vec<i64>,
+    },
+    /// The cell, if the function can skip rows at all, counts those that it did.
+    Count {
+        skipped: Option<usize>,
+    },
     Stock(Box<dyn GroupsAccumulator>, Vec<DataType>),
+}
+
+/// The value that changes no result of this method.
+fn neutral(method: Method) -> i64 {
+    match method {
+        Method::Min => i64::MAX,
+        Method::Max => i64::MIN,
+        _ => 0,
+    }
 }
 
 impl Totals {
     pub fn new(functions: &[Function], phase: Phase) -> Result<Self> {
+        let mut cells = Cells::new();
         let accumulator = |function: &Function| {
-            let accumulator = match function.method {
-                Method::Count if phase == Phase::Partial => Accumulator::Count,
-                Method::Count | Method::Sum => Accumulator::Sums(Sums::default()),
-                Method::Min | Method::Max => Accumulator::Extremes(Extremes::new(function.method == Method::Max)),
+            Ok(match function.method {
                 Method::Stock => {
                     let types = match phase {
                         Phase::Partial => function.argument_types.clone(),
@@ -53,59 +77,98 @@ impl Totals {
                     };
                     Accumulator::Stock(function.stock.create_groups_accumulator()?, types)
                 }
-            };
-            Ok((accumulator, Tally::default()))
+                Method::Count if phase == Phase::Partial => {
+                    Accumulator::Count { skipped: (!function.takes_every_row()).then(|| cells.add_cell(0)) }
+                }
+                method => Accumulator::Exact { method, cell: cells.add_cell(neutral(method)), skipped: Vec::new() },
+            })
         };
-        Ok(Self {
-            phase,
-            rows: Tally::default(),
-            accumulators: functions.iter().map(accumulator).collect::<Result<_>>()?,
-        })
+        let accumulators = functions.iter().map(accumulator).collect::<Result<_>>()?;
+        Ok(Self { phase, cells, accumulators })
     }
 
     pub fn add(&mut self, inputs: &[Input], groups: &[u32], group_count: usize) -> Result<()> {
-        if self.accumulators.iter().any(|(accumulator, _)| !matches!(accumulator, Accumulator::Stock(..))) {
-            self.rows.add(groups, group_count);
-        }
+        self.cells.grow_to(group_count);
         let mut wide_groups = None;
-        for ((accumulator, skipped), input) in self.accumulators.iter_mut().zip(inputs) {
-            if let Accumulator::Stock(stock, types) = accumulator {
-                let groups = wide_groups.get_or_insert_with(|| map(groups, |group| group as usize));
-                let columns = input.columns.iter().zip(types).map(|(column, data_type)| column.to_arrow(data_type));
-                let columns = columns.collect::<Result<Vec<_>>>()?;
-                let kept = input.kept.as_ref().map(|kept| BooleanArray::new(kept.inner().clone(), None));
-                match self.phase {
-                    Phase::Partial => stock.update_batch(&columns, groups, kept.as_ref(), group_count)?,
-                    Phase::Merge => stock.merge_batch(&columns, groups, group_count)?,
-                }
-                continue;
-            }
-            let values = &input.columns[0];
-            let nulls = NullBuffer::union(values.nulls().as_ref(), input.kept.as_ref());
-            if let Some(nulls) = &nulls {
-                skipped.add_nulls(nulls, groups, group_count);
-            }
+        let mut updates: Vec<(Method, usize, ScalarBuffer<i64>)> = Vec::new();
+        for (accumulator, input) in self.accumulators.iter_mut().zip(inputs) {
             match accumulator {
-                Accumulator::Sums(sums) => sums.add(values, nulls.as_ref(), groups, group_count)?,
-                Accumulator::Extremes(extremes) => extremes.add(values, nulls.as_ref(), groups, group_count)?,
-                Accumulator::Count | Accumulator::Stock(..) => {}
+                Accumulator::Stock(stock, types) => {
+                    let groups = wide_groups.get_or_insert_with(|| map(groups, |group| group as usize));
+                    let columns = input.columns.iter().zip(types).map(|(column, data_type)| column.to_arrow(data_type));
+                    let columns = columns.collect::<Result<Vec<_>>>()?;
+                    let kept = input.kept.as_ref().map(|kept| BooleanArray::new(kept.inner().clone(), None));
+                    match self.phase {
+                        Phase::Partial => stock.update_batch(&columns, groups, kept.as_ref(), group_count)?,
+                        Phase::Merge => stock.merge_batch(&columns, groups, group_count)?,
+                    }
+                }
+                Accumulator::Count { skipped } => {
+                    if let Some((cell, taken)) = skipped.zip(input.taken()) {
+                        updates.push((Method::Sum, cell, unpack_bits(&!taken.inner()).into()));
+                    }
+                }
+                Accumulator::Exact { method, cell, skipped } => {
+                    let taken = input.taken();
+                    if let Some(taken) = &taken {
+                        skipped.resize(group_count, 0);
+                        gather(groups, &set_rows(&!taken.inner()))
+                            .into_iter()
+                            .for_each(|group| skipped[group as usize] += 1);
+                    }
+                    match input.columns[0].as_integers() {
+                        Some(values) => {
+                            updates.push((*method, *cell, or_neutral(values.values(), taken, neutral(*method))))
+                        }
+                        None if *method == Method::Sum => {
+                            self.cells.add_wide(*cell, groups, &input.columns[0].decode()?, taken.as_ref())?;
+                        }
+                        None => return exec_err!("a decimal value has more digits than its type allows"),
+                    }
+                }
+            }
+        }
+        if self.accumulators.iter().all(|accumulator| matches!(accumulator, Accumulator::Stock(..))) {
+            return Ok(());
+        }
+        let sums = updates.iter().filter(|(method, ..)| matches!(method, Method::Sum | Method::Count));
+        self.cells.count_and_add(groups, &sums.map(|(_, cell, values)| (*cell, &values[..])).collect::<Vec<_>>());
+        for (method, cell, values) in &updates {
+            match method {
+                Method::Min => self.cells.keep_best(*cell, groups, values, |value, best| value < best),
+                Method::Max => self.cells.keep_best(*cell, groups, values, |value, best| value > best),
+                _ => {}
             }
         }
         Ok(())
     }
 
     /// For each function, its partial totals or, after the merge, one column of results.
-    pub fn finish(self, functions: &[Function], group_count: usize) -> Result<Vec<Vec<Vector>>> {
-        let finish = |((accumulator, skipped), function): ((Accumulator, Tally), &Function)| {
-            let counts = || self.rows.less(&skipped, group_count);
-            let nulls = || {
-                let counts = counts();
-                Some(NullBuffer::new(pack_bits(&counts, &counts, |count, _| count > 0))).filter(|n| n.null_count() > 0)
-            };
+    pub fn finish(mut self, functions: &[Function], group_count: usize) -> Result<Vec<Vec<Vector>>> {
+        self.cells.grow_to(group_count);
+        let cells = &self.cells;
+        let rows = Int64Array::from(cells.column(ROWS));
+        let rows_less = |skipped: &[i64]| {
+            let mut counts = rows.values().to_vec();
+            counts.iter_mut().zip(skipped).for_each(|(count, skipped)| *count -= skipped);
+            counts
+        };
+        let finish = |(accumulator, function): (Accumulator, &Function)| {
             Ok(match accumulator {
-                Accumulator::Count => vec![Vector::integers(counts(), None)],
-                Accumulator::Sums(sums) => vec![sums.finish(nulls(), function.stock.field().data_type(), group_count)],
-                Accumulator::Extremes(extremes) => vec![extremes.finish(nulls(), group_count)],
+                Accumulator::Count { skipped: None } => vec![Vector::flat(Arc::new(rows.clone()))],
+                Accumulator::Count { skipped: Some(cell) } => {
+                    vec![Vector::integers(rows_less(&cells.column(cell)), None)]
+                }
+                Accumulator::Exact { method, cell, mut skipped } => {
+                    skipped.resize(group_count, 0);
+                    let has_values =
+                        NullBuffer::new(pack_bits(rows.values(), &skipped, |rows, skipped| rows > skipped));
+                    let nulls = Some(has_values).filter(|nulls| nulls.null_count() > 0);
+                    vec![match method {
+                        Method::Min | Method::Max => Vector::integers(cells.column(cell), nulls),
+                        _ => cells.sums(cell, nulls, function.stock.field().data_type()),
+                    }]
+                }
                 Accumulator::Stock(mut stock, types) => {
                     let arrays = if self.phase == Phase::Partial {
                         // The one group of a global aggregate exists even if no row has come. Without a filter,
@@ -124,15 +187,18 @@ impl Totals {
     }
 
     pub fn memory(&self) -> usize {
-        let memory = |(accumulator, skipped): &(Accumulator, Tally)| {
-            skipped.memory()
-                + match accumulator {
-                    Accumulator::Count => 0,
-                    Accumulator::Sums(sums) => sums.memory(),
-                    Accumulator::Extremes(extremes) => extremes.memory(),
-                    Accumulator::Stock(stock, _) => stock.size(),
-                }
+        let memory = |accumulator: &Accumulator| match accumulator {
+            Accumulator::Exact { skipped, .. } => skipped.capacity() * size_of::<i64>(),
+            Accumulator::Count { .. } => 0,
+            Accumulator::Stock(stock, _) => stock.size(),
         };
-        self.rows.memory() + self.accumulators.iter().map(memory).sum::<usize>()
+        self.cells.memory() + self.accumulators.iter().map(memory).sum::<usize>()
     }
+}
+
+fn or_neutral(values: &ScalarBuffer<i64>, taken: Option<NullBuffer>, neutral: i64) -> ScalarBuffer<i64> {
+    let Some(taken) = taken else { return values.clone() };
+    let mut values = values.to_vec();
+    fill_unset(&mut values, taken.inner(), neutral);
+    values.into()
 }

@@ -17,7 +17,7 @@ use super::node::Node;
 use super::per_entry::PerEntry;
 use super::stock::StockExpression;
 use super::{can_renumber, renumber_columns};
-use crate::vector::is_integer_like;
+use crate::vector::{is_integer_like, is_word};
 
 type Expr = Arc<dyn PhysicalExpr>;
 
@@ -84,6 +84,10 @@ impl Compiler<'_> {
     fn binary(&self, binary: &BinaryExpr) -> Result<Option<Node>> {
         use Operator::*;
         let types = (binary.left().data_type(self.schema)?, binary.right().data_type(self.schema)?);
+        if let (Eq | NotEq | Lt | LtEq | Gt | GtEq, (DataType::Float64, DataType::Float64)) = (binary.op(), &types) {
+            let ranked = |side| self.compile(side).map(|side| Box::new(Node::DoubleRank(Box::new(side))));
+            return Ok(Some(Node::Integers(ranked(binary.left())?, *binary.op(), ranked(binary.right())?)));
+        }
         let (left_shift, right_shift) = match (binary.op(), &types) {
             (Eq | NotEq | Lt | LtEq | Gt | GtEq, (left, right)) if left == right && is_integer_like(left) => (0, 0),
             (Plus | Minus | Multiply, (DataType::Int64, DataType::Int64)) => (0, 0),
@@ -113,7 +117,7 @@ impl Compiler<'_> {
         let alike = branches.all(|branch| branch.data_type(self.schema).is_ok_and(|branch| branch == result));
         // Every branch is evaluated for every row, and each adds a level of recursion.
         const MOST_BRANCHES: usize = 16;
-        if case.expr().is_some() || !alike || !is_integer_like(&result) || case.when_then_expr().len() > MOST_BRANCHES {
+        if case.expr().is_some() || !alike || !is_word(&result) || case.when_then_expr().len() > MOST_BRANCHES {
             return Ok(None);
         }
         let mut node = match case.else_expr() {

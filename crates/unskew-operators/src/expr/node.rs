@@ -9,7 +9,7 @@ use datafusion::logical_expr::Operator;
 
 use super::per_entry::PerEntry;
 use super::stock::StockExpression;
-use crate::kernels::{blend, pack_bits, zip_flagged};
+use crate::kernels::{blend, map, pack_bits, zip_flagged};
 use crate::vector::{Chunk, Vector};
 
 pub enum Node {
@@ -18,8 +18,10 @@ pub enum Node {
     Constant(ScalarValue, Option<Vector>),
     /// Arithmetic on, or a comparison of, two integer-like values of one scale.
     Integers(Box<Node>, Operator, Box<Node>),
+    /// Integers that order as DataFusion orders doubles: by IEEE 754's total order, but with one zero.
+    DoubleRank(Box<Node>),
     IsNull(Box<Node>, bool),
-    /// `CASE WHEN condition THEN chosen ELSE otherwise END` with integer-like results.
+    /// `CASE WHEN condition THEN chosen ELSE otherwise END` with results that are held as `Int64`.
     Choice {
         condition: Box<Node>,
         chosen: Box<Node>,
@@ -44,6 +46,11 @@ impl Node {
             }
             Self::Integers(left, operator, right) => {
                 combine(&left.integers(chunk)?, *operator, &right.integers(chunk)?).map(Vector::flat)
+            }
+            Self::DoubleRank(input) => {
+                let bits = input.integers(chunk)?;
+                let rank = |bits: i64| if bits < 0 { i64::MIN.wrapping_sub(bits) } else { bits };
+                Some(Vector::integers(map(bits.values(), rank), bits.nulls().cloned()))
             }
             Self::IsNull(input, wanted) => {
                 let valid = validity(input.evaluate(chunk)?.nulls().as_ref(), chunk.rows);

@@ -2,11 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, UInt32Array, new_null_array};
-use arrow::compute::concat;
+use arrow::array::{Array, ArrayRef};
 
 use super::node::Node;
-use crate::kernels::fill_unset;
 use crate::vector::{Chunk, Vector};
 
 /// A dictionary is evaluated once the rows that used it number this fraction of its entries. A join's whole
@@ -25,7 +23,7 @@ enum Results {
     Waiting {
         rows_seen: usize,
     },
-    /// One result for each entry, then the result for NULL.
+    /// One result for each entry.
     Ready(ArrayRef),
     /// Some entry fails, but a filter may have dropped the rows that hold it.
     Failed,
@@ -41,10 +39,7 @@ impl PerEntry {
         if let Some(codes) = input.codes()
             && let Some(results) = self.results_for(input.values(), chunk.rows)
         {
-            let Some(nulls) = codes.nulls() else { return Some(Vector::coded(results, codes.clone())) };
-            let mut codes = codes.values().to_vec();
-            fill_unset(&mut codes, nulls.inner(), input.values().len() as u32);
-            return Some(Vector::coded(results, UInt32Array::from(codes)));
+            return Some(Vector::coded(results, codes.clone()));
         }
         self.inner.evaluate(&Chunk { columns: vec![input.clone()], rows: chunk.rows })
     }
@@ -67,8 +62,7 @@ impl PerEntry {
     }
 
     fn evaluate_entries(&mut self, dictionary: &ArrayRef) -> Option<ArrayRef> {
-        let entries = concat(&[dictionary, &new_null_array(dictionary.data_type(), 1)]).ok()?;
-        let chunk = Chunk { rows: entries.len(), columns: vec![Vector::flat(entries)] };
+        let chunk = Chunk { rows: dictionary.len(), columns: vec![Vector::flat(Arc::clone(dictionary))] };
         self.inner.evaluate(&chunk)?.decode().ok()
     }
 }

@@ -4,7 +4,7 @@ use datafusion::common::resources_err;
 use datafusion::error::Result;
 
 use super::{KeyLayout, Keys, Memo, Slots};
-use crate::kernels::NONE;
+use crate::kernels::{NONE, pack_bits, set_rows};
 use crate::vector::{CHUNK_ROWS, Vector};
 
 pub struct Groups {
@@ -23,7 +23,7 @@ impl Groups {
     pub fn new(layout: &KeyLayout, expected: usize) -> Self {
         let mut table = Table { layout: layout.clone(), keys: layout.empty(), slots: Slots::with_capacity(expected) };
         if table.keys.width() == 0 {
-            table.keys.push(&layout.empty(), 0);
+            table.keys.extend(&layout.empty(), &[0]);
         }
         Self { table, memo: Memo::default() }
     }
@@ -59,19 +59,25 @@ impl Table {
         }
         let hashes = keys.hashes(0..keys.len());
         let mut groups = self.slots.find(&self.keys, keys, &hashes);
-        let new = groups.iter().filter(|&&group| group == NONE).count();
-        if new == 0 {
+        let unknown = set_rows(&pack_bits(&groups, &groups, |group, _| group == NONE));
+        if unknown.is_empty() {
             return Ok(groups);
         }
-        self.make_room(self.keys.len() + new)?;
+        let known = self.keys.len();
+        self.make_room(known + unknown.len())?;
         let inserter = self.slots.inserter();
-        for (row, group) in groups.iter_mut().enumerate().filter(|(_, group)| **group == NONE) {
-            let next = self.keys.len() as u32;
-            *group = inserter.insert(hashes[row], next, |held| self.keys.same(held as usize, keys, row));
-            if *group == next {
-                self.keys.push(keys, row);
+        let mut firsts: Vec<u32> = Vec::with_capacity(unknown.len());
+        for row in unknown {
+            // The key is none of the known ones, but may have come earlier in this chunk.
+            let earlier = |held: u32| (held as usize).checked_sub(known).map(|new| firsts[new] as usize);
+            let is_key = |held| earlier(held).is_some_and(|first| keys.same(first, keys, row as usize));
+            let next = (known + firsts.len()) as u32;
+            groups[row as usize] = inserter.insert(hashes[row as usize], next, is_key);
+            if groups[row as usize] == next {
+                firsts.push(row);
             }
         }
+        self.keys.extend(keys, &firsts);
         Ok(groups)
     }
 

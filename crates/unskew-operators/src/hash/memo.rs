@@ -12,7 +12,7 @@ use arrow::datatypes::Int64Type;
 use datafusion::error::Result;
 use multiversion::multiversion;
 
-use crate::kernels::{NONE, bounds, fill_unset, gather, map, pack_bits, set_rows};
+use crate::kernels::{NONE, fill_unset, gather, highest, map, pack_bits, set_rows};
 use crate::vector::{Vector, take_all};
 
 const MOST_CELLS: usize = 1 << 22;
@@ -50,6 +50,9 @@ impl Memo {
             return resolve(columns, rows);
         };
         let mut ids = gather(&self.ids, &cells);
+        if highest(&ids) < Some(UNKNOWN) {
+            return Ok(ids);
+        }
         let unknown = set_rows(&pack_bits(&ids, &ids, |id, _| id == UNKNOWN));
         if unknown.is_empty() {
             return Ok(ids);
@@ -111,14 +114,14 @@ fn fit(columns: &[Vector], old: &[Axis]) -> Option<(Vec<Axis>, usize)> {
     (cells <= MOST_CELLS).then_some((axes, cells))
 }
 
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2+popcnt", "x86_64+avx2+bmi2+popcnt"))]
 fn add_scaled(cells: &mut [u32], places: &[u32], stride: u32) {
     for (cell, place) in cells.iter_mut().zip(places) {
         *cell += place * stride;
     }
 }
 
-/// The last place of an axis is NULL's.
+/// The last place of an axis that is no dictionary is NULL's.
 enum Axis {
     Dictionary(ArrayRef),
     /// `first`, `first + step` and so on. The step lets whole hours or days of a timestamp lie side by side.
@@ -159,10 +162,10 @@ impl Axis {
     }
 
     fn size(&self) -> usize {
-        1 + match self {
+        match self {
             Self::Dictionary(dictionary) => dictionary.len(),
-            Self::Integers { count, .. } => *count,
-            Self::Booleans => 2,
+            Self::Integers { count, .. } => count + 1,
+            Self::Booleans => 3,
         }
     }
 
@@ -174,7 +177,7 @@ impl Axis {
         let null_place = self.size() as u32 - 1;
         let (mut places, nulls) = match (self, column.codes()) {
             (Self::Dictionary(_), Some(codes)) if !self.has_other_dictionary(column) => {
-                (Cow::Borrowed(&codes.values()[..]), codes.nulls())
+                (Cow::Borrowed(&codes[..]), None)
             }
             (&Self::Integers { first, step, count, .. }, None) => {
                 let values = column.values().as_primitive_opt::<Int64Type>()?;
@@ -195,7 +198,7 @@ impl Axis {
         if let Some(nulls) = nulls {
             fill_unset(places.to_mut(), nulls.inner(), null_place);
         }
-        let fell_off = matches!(self, Self::Integers { .. }) && bounds(&places).is_some_and(|(_, high)| high == NONE);
+        let fell_off = matches!(self, Self::Integers { .. }) && highest(&places) == Some(NONE);
         (!fell_off).then_some(places)
     }
 }

@@ -2,10 +2,14 @@
 
 mod groups;
 mod keys;
+mod layout;
 mod memo;
+mod numbers;
 mod slots;
+mod strings;
 
 pub use groups::Groups;
-pub use keys::{KeyLayout, Keys};
+pub use keys::Keys;
+pub use layout::KeyLayout;
 pub use memo::Memo;
 pub use slots::Slots;

@@ -3,13 +3,14 @@
 //! A slot is 32 bits: a stored row's number below, and as many bits of its hash as are left above. Eight slots make
 //! a bucket, which one vector instruction searches. A full bucket overflows into the next.
 
+use std::hint::select_unpredictable;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use bytemuck::Zeroable;
 use multiversion::multiversion;
 
 use super::keys::{Keys, with_width};
-use crate::kernels::{NONE, PREFETCH_DISTANCE, prefetch};
+use crate::kernels::{CACHED_BYTES, NONE, PREFETCH_DISTANCE, collect, pack_bits, prefetch, set_rows};
 
 const SLOTS_PER_BUCKET: usize = 8;
 /// At half full, about one key in a hundred lies outside its own bucket.
@@ -81,7 +82,7 @@ impl Slots {
             return vec![NONE; keys.len()];
         }
         let mut rows = candidates(self, hashes);
-        let mut unsure = with_width!(keys.width(), confirm_words(self, stored, keys, hashes, &mut rows));
+        let mut unsure = with_width!(keys.width(), confirm_words(stored, keys, &mut rows));
         if keys.has_tails() {
             confirm_tails(stored, keys, &rows, &mut unsure);
         }
@@ -93,8 +94,18 @@ impl Slots {
 
     fn search(&self, hash: u64, is_key: impl Fn(u32) -> bool) -> u32 {
         let tag = self.shape.tag(hash);
-        let slots = self.shape.chain(hash).flat_map(|bucket| self.buckets[bucket].0).take_while(|&slot| slot != 0);
-        slots.map(|slot| slot ^ tag).find(|&row| row <= self.shape.row_mask && is_key(row)).unwrap_or(NONE)
+        for bucket in self.shape.chain(hash) {
+            let Bucket(slots) = &self.buckets[bucket];
+            if let Some(row) =
+                slots.iter().map(|slot| slot ^ tag).find(|&row| row <= self.shape.row_mask && is_key(row))
+            {
+                return row;
+            }
+            if slots[SLOTS_PER_BUCKET - 1] == 0 {
+                break;
+            }
+        }
+        NONE
     }
 
     /// A handle through which several threads can insert at once.
@@ -106,48 +117,45 @@ impl Slots {
     }
 }
 
-/// For each hash, a row of its bucket with the same tag; above `row_mask` if there is none.
-#[multiversion(targets = "simd")]
+/// Stands for a key that is not in its own bucket, but may have overflowed from it.
+const OVERFLOWED: u32 = NONE - 1;
+
+/// For each hash, a row of its bucket with the same tag, or else [`OVERFLOWED`] or [`NONE`].
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2+popcnt", "x86_64+avx2+bmi2+popcnt"))]
 fn candidates(slots: &Slots, hashes: &[u64]) -> Vec<u32> {
     let (buckets, shape) = (&slots.buckets[..], slots.shape);
-    let mut rows = vec![0; hashes.len()];
-    for (key, (row, &hash)) in rows.iter_mut().zip(hashes).enumerate() {
-        if let Some(&ahead) = hashes.get(key + PREFETCH_DISTANCE) {
+    let is_large = size_of_val(buckets) > CACHED_BYTES;
+    collect(hashes.iter().enumerate().map(|(key, &hash)| {
+        if is_large && let Some(&ahead) = hashes.get(key + PREFETCH_DISTANCE) {
             prefetch(buckets, shape.bucket(ahead));
         }
         // XOR clears the tag of a matching slot alone, which makes that slot the least.
-        let tag = shape.tag(hash);
-        *row = buckets[shape.bucket(hash)].0.iter().fold(u32::MAX, |least, slot| least.min(slot ^ tag));
-    }
-    rows
+        let (tag, Bucket(slots)) = (shape.tag(hash), &buckets[shape.bucket(hash)]);
+        let least = slots.iter().fold(u32::MAX, |least, slot| least.min(slot ^ tag));
+        select_unpredictable(least <= shape.row_mask, least, NONE - u32::from(slots[SLOTS_PER_BUCKET - 1] != 0))
+    }))
 }
 
 /// Keeps the candidates whose words match, and returns the keys that need a full search.
-fn confirm_words<const WIDTH: usize>(
-    slots: &Slots,
-    stored: &Keys,
-    keys: &Keys,
-    hashes: &[u64],
-    rows: &mut [u32],
-) -> Vec<usize> {
-    let shape = slots.shape;
-    let or_first = |row: u32| std::hint::select_unpredictable(row <= shape.row_mask, row, 0) as usize;
-    let mut unsure = Vec::new();
-    for key in 0..rows.len() {
-        if let Some(&ahead) = rows.get(key + PREFETCH_DISTANCE) {
-            prefetch(stored.words(), or_first(ahead) * keys.width());
+fn confirm_words<const WIDTH: usize>(stored: &Keys, keys: &Keys, rows: &mut [u32]) -> Vec<usize> {
+    let mut unsure = set_rows(&pack_bits(rows, rows, |row, _| row == OVERFLOWED));
+    let tagged = set_rows(&pack_bits(rows, rows, |row, _| row < OVERFLOWED));
+    let (width, is_large) = (keys.width(), size_of_val(stored.words()) > CACHED_BYTES);
+    for (place, &key) in tagged.iter().enumerate() {
+        if is_large && let Some(&ahead) = tagged.get(place + PREFETCH_DISTANCE) {
+            let first = rows[ahead as usize] as usize * width;
+            prefetch(stored.words(), first);
+            if WIDTH != 1 && WIDTH != 2 {
+                prefetch(stored.words(), first + width - 1);
+            }
         }
-        let row = rows[key];
-        let pairs = stored.row::<WIDTH>(or_first(row)).iter().zip(keys.row::<WIDTH>(key));
-        let tagged = row <= shape.row_mask;
-        let found = tagged & (pairs.fold(0, |difference, (a, b)| difference | (a ^ b)) == 0);
-        rows[key] = std::hint::select_unpredictable(found, row, NONE);
-        let last_slot = slots.buckets[shape.bucket(hashes[key])].0[SLOTS_PER_BUCKET - 1];
-        if std::hint::select_unpredictable(found, 0, last_slot | u32::from(tagged)) != 0 {
+        let pairs = stored.row::<WIDTH>(rows[key as usize] as usize).iter().zip(keys.row::<WIDTH>(key as usize));
+        if pairs.fold(0, |difference, (a, b)| difference | (a ^ b)) != 0 {
             unsure.push(key);
         }
     }
-    unsure
+    unsure.iter().for_each(|&key| rows[key as usize] = NONE);
+    unsure.into_iter().map(|key| key as usize).collect()
 }
 
 fn confirm_tails(stored: &Keys, keys: &Keys, rows: &[u32], unsure: &mut Vec<usize>) {

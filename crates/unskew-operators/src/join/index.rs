@@ -5,7 +5,7 @@ use datafusion::error::Result;
 use multiversion::multiversion;
 
 use crate::hash::{KeyLayout, Keys, Memo, Slots};
-use crate::kernels::{NONE, bounds, map, widest};
+use crate::kernels::{NONE, bounds, collect, gather, map, widest};
 use crate::parallel::parallel_map;
 use crate::vector::{CHUNK_ROWS, Vector};
 
@@ -100,6 +100,7 @@ pub struct Ranks {
 
 /// 32 integers, and the number of keys before them.
 #[derive(Clone, Copy)]
+#[repr(C, align(8))]
 struct Block {
     bits: u32,
     before: u32,
@@ -110,7 +111,11 @@ impl Ranks {
         let (lowest, highest) =
             widest(parallel_map(threads, pieces.iter().collect(), |piece| bounds(integers(piece))))?;
         let span = highest.abs_diff(lowest);
-        if span >= (rows as u64 * MOST_BITS_PER_KEY).max(SMALL_BITMAP_BITS.min(rows as u64 * 4096)) {
+        if span
+            >= (rows as u64 * MOST_BITS_PER_KEY)
+                .max(SMALL_BITMAP_BITS.min(rows as u64 * 4096))
+                .min(u64::from(u32::MAX) * 16)
+        {
             return None;
         }
         let mut blocks = vec![Block { bits: 0, before: 0 }; span as usize / 32 + 2];
@@ -138,16 +143,13 @@ impl Ranks {
     }
 }
 
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2+popcnt", "x86_64+avx2+bmi2+popcnt"))]
 fn rank_all(blocks: &[Block], lowest: i64, keys: &[i64]) -> Vec<u32> {
-    let mut ranks = vec![NONE; keys.len()];
-    let Some(last) = blocks.len().checked_sub(1) else { return ranks };
-    for (rank, key) in ranks.iter_mut().zip(keys) {
-        let place = key.wrapping_sub(lowest) as u64;
-        let block = blocks[(place / 32).min(last as u64) as usize];
-        let bit = 1 << (place % 32);
-        let found = block.before + (block.bits & (bit - 1)).count_ones();
-        *rank = std::hint::select_unpredictable(block.bits & bit != 0, found, NONE);
-    }
-    ranks
+    let last = blocks.len() as u64 - 1;
+    let found = gather(blocks, &map(keys, move |key| (key.wrapping_sub(lowest) as u64 / 32).min(last) as u32));
+    collect(found.iter().zip(keys).map(|(block, key)| {
+        let bit = 1 << (key.wrapping_sub(lowest) as u32 % 32);
+        let rank = block.before + (block.bits & (bit - 1)).count_ones();
+        std::hint::select_unpredictable(block.bits & bit != 0, rank, NONE)
+    }))
 }

@@ -1,5 +1,6 @@
 //! A hash join whose one table is built in parallel and probed by every thread.
 
+mod column;
 mod index;
 mod payload;
 mod probe;

@@ -1,175 +1,169 @@
-//! The build side's columns, stored small so that more of a table stays in the cache.
+//! The build side's columns, packed row by row into as few bits as their values need. More of a table then stays in
+//! the cache, and a row costs one cache miss however many columns it has.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, UInt32Array, new_empty_array};
 use arrow::buffer::NullBuffer;
-use arrow::compute::concat;
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::datatypes::DataType;
 use datafusion::error::Result;
 
-use crate::hash::{Groups, KeyLayout};
-use crate::kernels::{PREFETCH_DISTANCE, bounds, gather_nulls, prefetch, widest};
-use crate::vector::{Vector, is_string};
+use super::column::{BuildColumn, Form};
+use crate::kernels::{gather, gather_strided, map, pack_bits};
+use crate::parallel::{Scatter, parallel_map};
+use crate::vector::Vector;
 
-/// A string column with up to this many distinct values becomes a dictionary.
-const MOST_DICTIONARY_ENTRIES: usize = 1 << 16;
-
-pub enum Payload {
-    Integers { lowest: i64, offsets: Packed, nulls: Option<NullBuffer> },
-    Coded { dictionary: ArrayRef, codes: Packed },
+pub struct Payload {
+    words: Words,
+    words_per_row: usize,
+    columns: Vec<PackedColumn>,
 }
 
-/// The vectors of one column, and for each the places of its rows in the table.
-pub struct Pieces<'a> {
-    pub vectors: Vec<Vector>,
-    pub places: &'a [Vec<u32>],
-    pub rows: usize,
-}
-
-impl Payload {
-    pub fn build(pieces: Pieces, data_type: &DataType) -> Result<Self> {
-        if pieces.vectors.iter().all(|vector| vector.values().data_type() == &DataType::Int64) && pieces.rows > 0 {
-            return Ok(Self::integers(pieces));
-        }
-        if is_string(data_type)
-            && let Some(strings) = Self::few_strings(&pieces)?
-        {
-            return Ok(strings);
-        }
-        // The column is its own dictionary, in the order of its arrival.
-        let form = if is_string(data_type) { &DataType::Utf8View } else { data_type };
-        let arrays = pieces.vectors.iter().map(|vector| vector.to_arrow(form)).collect::<Result<Vec<_>>>()?;
-        let arrays: Vec<&dyn Array> = arrays.iter().map(AsRef::as_ref).collect();
-        let dictionary = if arrays.is_empty() { new_empty_array(form) } else { concat(&arrays)? };
-        let mut codes = Packed::zeroed(pieces.rows, pieces.rows as u64);
-        let mut first = 0;
-        for places in pieces.places {
-            codes.scatter(places, first..);
-            first += places.len() as u64;
-        }
-        Ok(Self::Coded { dictionary: Vector::from_arrow(dictionary)?.decode()?, codes })
-    }
-
-    fn integers(pieces: Pieces) -> Self {
-        // What lies under a NULL, or unused in a dictionary, can only make the range wider than it has to be.
-        let mut distinct: Vec<&ArrayRef> = pieces.vectors.iter().map(Vector::values).collect();
-        distinct.sort_unstable_by_key(|values| Arc::as_ptr(values).addr());
-        distinct.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        let all_bounds = distinct.iter().map(|values| bounds(values.as_primitive::<Int64Type>().values()));
-        let (lowest, highest) = widest(all_bounds).unwrap_or_default();
-        let mut offsets = Packed::zeroed(pieces.rows, highest.abs_diff(lowest));
-        let mut valid = None;
-        for (values, places) in pieces.vectors.into_iter().filter_map(|v| v.as_integers()).zip(pieces.places) {
-            offsets.scatter(places, values.values().iter().map(|value| value.wrapping_sub(lowest) as u64));
-            if let Some(nulls) = values.nulls() {
-                let valid = valid.get_or_insert_with(|| {
-                    let mut valid = BooleanBufferBuilder::new(pieces.rows);
-                    valid.append_n(pieces.rows, true);
-                    valid
-                });
-                (!nulls.inner()).set_indices().for_each(|row| valid.set_bit(places[row] as usize, false));
-            }
-        }
-        Self::Integers { lowest, offsets, nulls: valid.map(|mut valid| NullBuffer::new(valid.finish())) }
-    }
-
-    /// Gives equal strings one code, whichever row group they came from. `None` if there are too many.
-    fn few_strings(pieces: &Pieces) -> Result<Option<Self>> {
-        let layout = KeyLayout::strings();
-        let mut groups = Groups::new(&layout, 0);
-        let mut numbered = Vec::new();
-        for vector in &pieces.vectors {
-            let codes = groups.number(std::slice::from_ref(vector), vector.len())?;
-            if groups.len() > MOST_DICTIONARY_ENTRIES {
-                return Ok(None);
-            }
-            numbered.push(codes.into_iter().map(|code| code as u16).collect::<Vec<_>>());
-        }
-        let entries = groups.len();
-        let mut codes = Packed::zeroed(pieces.rows, entries.saturating_sub(1) as u64);
-        for (numbers, places) in numbered.into_iter().zip(pieces.places) {
-            codes.scatter(places, numbers.into_iter().map(u64::from));
-        }
-        let dictionary = layout.decode(&groups.into_keys(), 0..entries)?[0].decode()?;
-        Ok(Some(Self::Coded { dictionary, codes }))
-    }
-
-    pub fn memory(&self) -> usize {
-        match self {
-            Self::Integers { offsets, nulls, .. } => offsets.memory() + nulls.as_ref().map_or(0, |n| n.len() / 8),
-            Self::Coded { dictionary, codes } => dictionary.get_array_memory_size() + codes.memory(),
-        }
-    }
-
-    pub fn take(&self, rows: &[u32]) -> Vector {
-        match self {
-            Self::Integers { lowest, offsets, nulls } => Vector::integers(
-                offsets.gather(rows, |offset| lowest.wrapping_add_unsigned(offset)),
-                gather_nulls(nulls.as_ref(), rows),
-            ),
-            Self::Coded { dictionary, codes } => {
-                Vector::coded(Arc::clone(dictionary), codes.gather(rows, |code| code as u32).into())
-            }
-        }
-    }
-
-    /// NULLs in the same form as the column's values, which spares the operators above a change of dictionary.
-    pub fn nulls(&self, rows: usize) -> Vector {
-        match self {
-            Self::Integers { .. } => Vector::integers(vec![0; rows], Some(NullBuffer::new_null(rows))),
-            Self::Coded { dictionary, .. } => Vector::coded(Arc::clone(dictionary), UInt32Array::new_null(rows)),
-        }
-    }
-}
-
-/// Unsigned integers in the fewest bytes that hold the highest.
-pub enum Packed {
+/// Rows of one word use the narrowest that holds them.
+enum Words {
     U8(Vec<u8>),
     U16(Vec<u16>),
     U32(Vec<u32>),
     U64(Vec<u64>),
 }
 
-macro_rules! on_values {
-    ($packed:expr, $values:ident => $body:expr) => {
-        match $packed {
-            Packed::U8($values) => $body,
-            Packed::U16($values) => $body,
-            Packed::U32($values) => $body,
-            Packed::U64($values) => $body,
+macro_rules! on_words {
+    ($words:expr, $values:ident => $body:expr) => {
+        match $words {
+            Words::U8($values) => $body,
+            Words::U16($values) => $body,
+            Words::U32($values) => $body,
+            Words::U64($values) => $body,
         }
     };
 }
 
-impl Packed {
-    fn zeroed(rows: usize, highest: u64) -> Self {
-        match highest {
-            0..=0xff => Self::U8(vec![0; rows]),
-            0x100..=0xffff => Self::U16(vec![0; rows]),
-            0x1_0000..=0xffff_ffff => Self::U32(vec![0; rows]),
-            _ => Self::U64(vec![0; rows]),
-        }
+struct PackedColumn {
+    form: Form,
+    value: Field,
+    is_null: Option<Field>,
+}
+
+/// Some bits of one word of a row.
+#[derive(Clone, Copy)]
+struct Field {
+    word: usize,
+    shift: u32,
+    mask: u64,
+}
+
+impl Field {
+    /// Takes room for numbers up to `highest` in the first word that has it. `used` holds each word's taken bits.
+    fn place(used: &mut Vec<u32>, highest: u64) -> Self {
+        let bits = highest.max(1).ilog2() + 1;
+        let word = used.iter().position(|used| used + bits <= u64::BITS).unwrap_or(used.len());
+        used.resize(used.len().max(word + 1), 0);
+        used[word] += bits;
+        Self { word, shift: used[word] - bits, mask: u64::MAX >> (u64::BITS - bits) }
     }
 
-    fn memory(&self) -> usize {
-        on_values!(self, values => size_of_val(&values[..]))
+    fn write(self, words: &mut [Vec<u64>], numbers: &[u64]) {
+        words[self.word].iter_mut().zip(numbers).for_each(|(word, number)| *word |= number << self.shift);
+    }
+}
+
+/// Rows of the table, and those of their words that have been read so far.
+pub struct Rows {
+    pub numbers: Vec<u32>,
+    words: Vec<Option<Vec<u64>>>,
+}
+
+impl Rows {
+    pub fn new(numbers: Vec<u32>) -> Self {
+        Self { numbers, words: Vec::new() }
     }
 
-    fn scatter(&mut self, places: &[u32], new: impl Iterator<Item = u64>) {
-        on_values!(self, values => places.iter().zip(new).for_each(|(&place, new)| values[place as usize] = new as _));
+    pub fn keep(&self, kept: &[u32]) -> Self {
+        let words = self.words.iter().map(|words| words.as_ref().map(|words| gather(words, kept)));
+        Self { numbers: gather(&self.numbers, kept), words: words.collect() }
     }
+}
 
-    fn gather<T>(&self, rows: &[u32], convert: impl Fn(u64) -> T) -> Vec<T> {
-        fn gather<P: Copy + Into<u64>, T>(values: &[P], rows: &[u32], convert: impl Fn(u64) -> T) -> Vec<T> {
-            let fetch = |(place, &row): (usize, &u32)| {
-                if let Some(&ahead) = rows.get(place + 2 * PREFETCH_DISTANCE) {
-                    prefetch(values, ahead as usize);
+impl Payload {
+    /// Each column comes in pieces, and `places` has the table's row for each row of each piece.
+    ///
+    /// # Safety
+    /// No row may occur twice in `places`.
+    pub unsafe fn build(columns: Vec<(Vec<Vector>, &DataType)>, places: &[Vec<u32>], threads: usize) -> Result<Self> {
+        let sources = parallel_map(threads, columns, |(pieces, data_type)| BuildColumn::of(pieces, data_type));
+        let sources = sources.into_iter().collect::<Result<Vec<_>>>()?;
+        let mut used = Vec::new();
+        let pack = |source: &BuildColumn| PackedColumn {
+            form: source.form.clone(),
+            value: Field::place(&mut used, source.highest),
+            is_null: source.has_nulls.then(|| Field::place(&mut used, 1)),
+        };
+        let columns: Vec<_> = sources.iter().map(pack).collect();
+        let rows: usize = places.iter().map(Vec::len).sum();
+        let mut words = match used[..] {
+            [0..=8] => Words::U8(vec![0; rows]),
+            [9..=16] => Words::U16(vec![0; rows]),
+            [17..=32] => Words::U32(vec![0; rows]),
+            _ => Words::U64(vec![0; rows * used.len()]),
+        };
+        let words_of_piece = |piece: usize| {
+            let mut words = vec![vec![0; places[piece].len()]; used.len()];
+            for (source, column) in sources.iter().zip(&columns) {
+                let (numbers, null_flags) = source.piece(piece);
+                column.value.write(&mut words, &numbers);
+                column.is_null.iter().zip(null_flags).for_each(|(field, flags)| field.write(&mut words, &flags));
+            }
+            words
+        };
+        on_words!(&mut words, table => {
+            let table = Scatter::new(table);
+            parallel_map(threads, (0..places.len()).collect(), |piece| {
+                for (word, values) in words_of_piece(piece).into_iter().enumerate() {
+                    // SAFETY: the caller vouches that each row belongs to one piece, and so to one thread.
+                    unsafe { table.write(&places[piece], |row| row * used.len() + word, |at| values[at] as _) };
                 }
-                convert(values[row as usize].into())
-            };
-            rows.iter().enumerate().map(fetch).collect()
+            });
+        });
+        Ok(Self { words, words_per_row: used.len(), columns })
+    }
+
+    pub fn memory(&self) -> usize {
+        let dictionaries = self.columns.iter().map(|column| match &column.form {
+            Form::Coded(dictionary) => dictionary.get_array_memory_size(),
+            Form::Integers { .. } => 0,
+        });
+        on_words!(&self.words, words => size_of_val(&words[..])) + dictionaries.sum::<usize>()
+    }
+
+    pub fn take(&self, column: usize, rows: &mut Rows) -> Vector {
+        let PackedColumn { form, value, is_null } = &self.columns[column];
+        let nulls = is_null.map(|Field { word, shift, .. }| {
+            let words = self.words(word, rows);
+            NullBuffer::new(pack_bits(words, words, |word, _| word & 1 << shift == 0))
+        });
+        let (words, Field { shift, mask, .. }) = (self.words(value.word, rows), *value);
+        match *form {
+            Form::Integers { lowest } => Vector::integers(
+                map(words, move |word| lowest.wrapping_add_unsigned(word >> shift & mask)),
+                nulls.filter(|nulls| nulls.null_count() > 0),
+            ),
+            Form::Coded(ref dictionary) => {
+                Vector::coded(Arc::clone(dictionary), map(words, move |word| (word >> shift & mask) as u32))
+            }
         }
-        on_values!(self, values => gather(values, rows, convert))
+    }
+
+    fn words<'a>(&self, word: usize, rows: &'a mut Rows) -> &'a [u64] {
+        rows.words.resize(self.words_per_row, None);
+        rows.words[word].get_or_insert_with(|| {
+            on_words!(&self.words, words => gather_strided(&words[word.min(words.len())..], self.words_per_row, &rows.numbers, u64::from))
+        })
+    }
+
+    /// NULLs in the same form as the column's values, which spares the operators above a change of dictionary.
+    pub fn nulls(&self, column: usize, rows: usize) -> Vector {
+        match &self.columns[column].form {
+            Form::Integers { .. } => Vector::integers(vec![0; rows], Some(NullBuffer::new_null(rows))),
+            Form::Coded(dictionary) => Vector::coded(Arc::clone(dictionary), vec![dictionary.len() as u32 - 1; rows]),
+        }
     }
 }

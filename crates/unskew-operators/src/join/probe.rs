@@ -11,11 +11,12 @@ use arrow::array::{BooleanArray, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use datafusion::error::Result;
 
+use super::payload::Rows;
 use super::spec::{Alone, Origin};
 use super::table::JoinTable;
 use crate::expr::{Expressions, Filter};
 use crate::hash::Memo;
-use crate::kernels::{NONE, gather, pack_bits, set_rows};
+use crate::kernels::{NONE, PREFETCH_DISTANCE, gather, highest, pack_bits, prefetch, set_rows};
 use crate::vector::{CHUNK_ROWS, Chunk, Vector, all_valid, take_all};
 
 pub struct Probe {
@@ -32,15 +33,13 @@ pub struct Probe {
 struct Pairs {
     /// `None` for every row in order, which saves copying the chunk's columns.
     probe: Option<Vec<u32>>,
-    build: Vec<u32>,
+    build: Rows,
 }
 
 impl Pairs {
     fn keep(self, kept: Vec<u32>) -> Self {
-        Self {
-            build: gather(&self.build, &kept),
-            probe: Some(self.probe.map_or_else(|| kept.clone(), |p| gather(&p, &kept))),
-        }
+        let build = self.build.keep(&kept);
+        Self { build, probe: Some(self.probe.map(|rows| gather(&rows, &kept)).unwrap_or(kept)) }
     }
 
     fn probe_row(&self, pair: usize) -> u32 {
@@ -75,10 +74,10 @@ impl Probe {
         let mut current = Current { chunk, found, next_found: 0, partners_done: 0, matched };
         if !spec.emits_pairs && spec.condition.is_none() {
             // Only the existence of a partner counts, so no pairs are formed.
-            current.next_found = current.found.build.len();
+            current.next_found = current.found.build.numbers.len();
             mark_probe_rows(&mut current.matched, &current.found);
             if spec.build_alone != Alone::Never {
-                for &id in &current.found.build {
+                for &id in &current.found.build.numbers {
                     table.rows_of(id).all(|row| !table.mark_matched(row));
                 }
             }
@@ -95,10 +94,13 @@ impl Probe {
             keys = take_all(&keys, rows)?;
         }
         let rows = probe.as_ref().map_or(chunk.rows, Vec::len);
-        let ids = self.table.index.find(&spec.layout, &mut self.memo, &keys, rows)?;
-        let is_found = pack_bits(&ids, &ids, |id, _| id != NONE);
-        let pairs = Pairs { probe, build: ids };
-        Ok(if is_found.count_set_bits() == rows { pairs } else { pairs.keep(set_rows(&is_found)) })
+        let ids = self.table.index.find(&self.table.layout, &mut self.memo, &keys, rows)?;
+        let pairs = Pairs { probe, build: Rows::new(ids) };
+        if highest(&pairs.build.numbers) < Some(NONE) {
+            return Ok(pairs);
+        }
+        let found = set_rows(&pack_bits(&pairs.build.numbers, &pairs.build.numbers, |id, _| id != NONE));
+        Ok(pairs.keep(found))
     }
 
     /// Says that this worker has no more chunks. The last one to do so gets the build rows that come out alone.
@@ -116,15 +118,20 @@ impl Probe {
             return self.current.take().map_or(Ok(None), |current| current.rows_alone(table));
         };
         if let (Some(filter), Some(condition)) = (&mut self.condition, &spec.condition)
-            && let Some(passing) = filter.passing_rows(&joined(table, &current.chunk, &pairs, &condition.columns)?)?
+            && let Some(passing) =
+                filter.passing_rows(&joined(table, &current.chunk, &mut pairs, &condition.columns)?)?
         {
             pairs = pairs.keep(passing);
         }
         mark_probe_rows(&mut current.matched, &pairs);
         if spec.build_alone != Alone::Never {
-            pairs.build.iter().for_each(|&row| _ = table.mark_matched(row));
+            pairs.build.numbers.iter().for_each(|&row| _ = table.mark_matched(row));
         }
-        Ok(Some(if spec.emits_pairs { joined(table, &current.chunk, &pairs, &spec.output)? } else { Chunk::default() }))
+        Ok(Some(if spec.emits_pairs {
+            joined(table, &current.chunk, &mut pairs, &spec.output)?
+        } else {
+            Chunk::default()
+        }))
     }
 
     fn build_rows_alone(&mut self) -> Result<Option<Chunk>> {
@@ -137,8 +144,9 @@ impl Probe {
         let flags = &table.matched[first..self.leftovers.start];
         let matched: BooleanBuffer = flags.iter().map(|flag| flag.load(Ordering::Relaxed)).collect();
         let rows: Vec<u32> = alone(spec.build_alone, &matched).into_iter().map(|row| first as u32 + row).collect();
+        let mut build = Rows::new(rows.clone());
         let column = |origin: &Origin| match *origin {
-            Origin::Build(column) => Ok(table.payload[column].take(&rows)),
+            Origin::Build(column) => Ok(table.payload.take(column, &mut build)),
             Origin::Probe(column) => {
                 Vector::from_arrow(new_null_array(spec.probe_schema.field(column).data_type(), rows.len()))
             }
@@ -150,26 +158,52 @@ impl Probe {
 
 impl Current {
     fn next_pairs(&mut self, table: &JoinTable) -> Option<Pairs> {
-        if self.next_found >= self.found.build.len() {
+        if self.next_found >= self.found.build.numbers.len() {
             return None;
         }
         if table.starts.is_none() {
-            return Some(std::mem::replace(&mut self.found, Pairs { probe: None, build: Vec::new() }));
+            return Some(std::mem::replace(&mut self.found, Pairs { probe: None, build: Rows::new(Vec::new()) }));
         }
-        let (mut probe, mut build) = (Vec::with_capacity(CHUNK_ROWS), Vec::with_capacity(CHUNK_ROWS));
-        while let Some(&id) = self.found.build.get(self.next_found) {
-            let partners = table.rows_of(id);
-            let first = partners.start + self.partners_done;
-            let end = partners.end.min(first + (CHUNK_ROWS - build.len()) as u32);
-            build.extend(first..end);
-            probe.resize(build.len(), self.found.probe_row(self.next_found));
-            if end < partners.end {
-                self.partners_done = end - partners.start;
+        Some(match table.most_partners {
+            0..=4 => self.expand::<4>(table),
+            5..=16 => self.expand::<16>(table),
+            _ => self.expand::<32>(table),
+        })
+    }
+
+    /// Writes `LANES` pairs at a time whatever a key has, and lets the next key overwrite the excess. Keys with few
+    /// and with many partners mix unpredictably, and an exact loop would mispredict its end for each.
+    fn expand<const LANES: usize>(&mut self, table: &JoinTable) -> Pairs {
+        let (mut probe, mut build) = (vec![0; CHUNK_ROWS + LANES], vec![0; CHUNK_ROWS + LANES]);
+        let (mut pairs, mut next, mut done) = (0, self.next_found, self.partners_done);
+        while let Some(&id) = self.found.build.numbers.get(next) {
+            if let (Some(starts), Some(&ahead)) =
+                (&table.starts, self.found.build.numbers.get(next + PREFETCH_DISTANCE))
+            {
+                prefetch(starts, ahead as usize);
+            }
+            let (partners, probe_row) = (table.rows_of(id), self.found.probe_row(next));
+            let first = partners.start + done;
+            let count = ((partners.end - first) as usize).min(CHUNK_ROWS - pairs);
+            let mut written = 0;
+            while written < count {
+                for (lane, row) in build[pairs + written..][..LANES].iter_mut().enumerate() {
+                    *row = first + (written + lane) as u32;
+                }
+                probe[pairs + written..][..LANES].fill(probe_row);
+                written += LANES;
+            }
+            pairs += count;
+            if first + (count as u32) < partners.end {
+                done += count as u32;
                 break;
             }
-            (self.next_found, self.partners_done) = (self.next_found + 1, 0);
+            (next, done) = (next + 1, 0);
         }
-        Some(Pairs { probe: Some(probe), build })
+        (self.next_found, self.partners_done) = (next, done);
+        probe.truncate(pairs);
+        build.truncate(pairs);
+        Pairs { probe: Some(probe), build: Rows::new(build) }
     }
 
     fn rows_alone(self, table: &JoinTable) -> Result<Option<Chunk>> {
@@ -180,7 +214,7 @@ impl Current {
         let matched = pack_bits(&self.matched, &self.matched, |matched, _| matched);
         let rows = alone(spec.probe_alone, &matched);
         let column = |origin: &Origin| match *origin {
-            Origin::Build(column) => Ok(table.payload[column].nulls(rows.len())),
+            Origin::Build(column) => Ok(table.payload.nulls(column, rows.len())),
             Origin::Probe(column) => self.chunk.columns[column].take(&rows),
             Origin::Mark => Ok(marks(&matched)),
         };
@@ -196,14 +230,14 @@ fn mark_probe_rows(matched: &mut [bool], pairs: &Pairs) {
     }
 }
 
-fn joined(table: &JoinTable, chunk: &Chunk, pairs: &Pairs, columns: &[Origin]) -> Result<Chunk> {
+fn joined(table: &JoinTable, chunk: &Chunk, pairs: &mut Pairs, columns: &[Origin]) -> Result<Chunk> {
     let column = |origin: &Origin| match (*origin, &pairs.probe) {
-        (Origin::Build(column), _) => Ok(table.payload[column].take(&pairs.build)),
+        (Origin::Build(column), _) => Ok(table.payload.take(column, &mut pairs.build)),
         (Origin::Probe(column), Some(rows)) => chunk.columns[column].take(rows),
         (Origin::Probe(column), None) => Ok(chunk.columns[column].clone()),
-        (Origin::Mark, _) => Ok(marks(&BooleanBuffer::new_set(pairs.build.len()))),
+        (Origin::Mark, _) => Ok(marks(&BooleanBuffer::new_set(pairs.build.numbers.len()))),
     };
-    Ok(Chunk { columns: columns.iter().map(column).collect::<Result<_>>()?, rows: pairs.build.len() })
+    Ok(Chunk { columns: columns.iter().map(column).collect::<Result<_>>()?, rows: pairs.build.numbers.len() })
 }
 
 fn alone(which: Alone, matched: &BooleanBuffer) -> Vec<u32> {

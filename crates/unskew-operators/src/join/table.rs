@@ -1,8 +1,8 @@
 //! The build side of a join: an index from keys to ids, and the rows laid out by id.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use datafusion::common::resources_err;
 use datafusion::common::runtime::SpawnedTask;
@@ -11,12 +11,11 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 
 use super::index::{Index, Indexed};
-use super::payload::{Payload, Pieces};
+use super::payload::Payload;
 use super::spec::{Alone, JoinSpec};
 use crate::expr::Expressions;
-use crate::hash::{Keys, Slots};
+use crate::hash::{KeyLayout, Keys, Slots};
 use crate::kernels::set_rows;
-use crate::parallel::parallel_map;
 use crate::pipeline::{Pipeline, Worker};
 use crate::vector::{Chunk, Vector, all_valid, take_all};
 
@@ -25,10 +24,13 @@ const ROWS_PER_THREAD: usize = 1 << 16;
 
 pub struct JoinTable {
     pub spec: Arc<JoinSpec>,
+    pub layout: KeyLayout,
     pub index: Index,
     /// Where the rows of each id start. `None` if every key has one row, whose number is then the id.
     pub starts: Option<Vec<u32>>,
-    pub payload: Vec<Payload>,
+    /// The most rows that any key has.
+    pub most_partners: u32,
+    pub payload: Payload,
     pub rows: usize,
     /// Which rows have found a partner. Empty unless the join asks.
     pub matched: Vec<AtomicBool>,
@@ -39,6 +41,8 @@ pub struct JoinTable {
 /// Build rows as they arrive.
 #[derive(Default)]
 struct Collected {
+    /// Fitted to the first chunk that any worker sees.
+    layout: Arc<OnceLock<KeyLayout>>,
     keys: Vec<Keys>,
     payloads: Vec<Chunk>,
     /// Rows with a NULL key, which match nothing but may still come out.
@@ -55,7 +59,9 @@ impl JoinTable {
         let reservation = Arc::new(MemoryConsumer::new("SharedJoinExec").register(context.memory_pool()));
         let threads = input.workers;
         let mut all = Collected::default();
-        for part in input.run(context, |worker| collect(worker, Arc::clone(&spec), Arc::clone(&reservation))).await? {
+        let layout = Arc::clone(&all.layout);
+        let collect = |worker| collect(worker, Arc::clone(&spec), Arc::clone(&layout), Arc::clone(&reservation));
+        for part in input.run(context, collect).await? {
             all.keys.extend(part.keys);
             all.payloads.extend(part.payloads);
             all.unmatchable.extend(part.unmatchable);
@@ -72,7 +78,8 @@ impl JoinTable {
         probers: usize,
         reservation: MemoryReservation,
     ) -> Result<Self> {
-        let Collected { keys, mut payloads, unmatchable } = collected;
+        let Collected { layout, keys, mut payloads, unmatchable } = collected;
+        let layout = layout.get().unwrap_or(&spec.layout).clone();
         let matchable_rows: usize = keys.iter().map(Keys::len).sum();
         let rows = matchable_rows + unmatchable.iter().map(|chunk| chunk.rows).sum::<usize>();
         if rows > Slots::MOST_ROWS {
@@ -81,7 +88,7 @@ impl JoinTable {
         // The index, and each row's id and place.
         reservation.try_grow(rows * 4 * size_of::<u32>())?;
         let threads = threads.min(1 + rows / ROWS_PER_THREAD);
-        let Indexed { index, ids: mut places, id_count, has_duplicates } = Index::build(&spec.layout, keys, threads);
+        let Indexed { index, ids: mut places, id_count, has_duplicates } = Index::build(&layout, keys, threads);
         let starts = has_duplicates.then(|| group_by_id(&mut places, id_count));
         let mut next = matchable_rows as u32;
         for chunk in &unmatchable {
@@ -93,16 +100,27 @@ impl JoinTable {
         for chunk in payloads {
             columns.iter_mut().zip(chunk.columns).for_each(|(column, vector)| column.push(vector));
         }
-        let payload = parallel_map(threads, columns.into_iter().zip(&spec.payload).collect(), |(vectors, &column)| {
-            Payload::build(Pieces { vectors, places: &places, rows }, spec.build_schema.field(column).data_type())
-        });
-        let payload = payload.into_iter().collect::<Result<Vec<_>>>()?;
+        let types = spec.payload.iter().map(|&column| spec.build_schema.field(column).data_type());
+        // SAFETY: places are distinct ids, or else come from a counting sort, and unmatchable rows follow them all.
+        let payload = unsafe { Payload::build(columns.into_iter().zip(types).collect(), &places, threads) }?;
         let flags = if spec.build_alone == Alone::Never { 0 } else { rows };
-        let payload_memory: usize = payload.iter().map(Payload::memory).sum();
         let starts_memory = starts.as_deref().map_or(0, size_of_val);
-        reservation.try_resize(index.memory() + starts_memory + payload_memory + flags)?;
+        reservation.try_resize(index.memory() + starts_memory + payload.memory() + flags)?;
         let matched = std::iter::repeat_with(AtomicBool::default).take(flags).collect();
-        Ok(Self { spec, index, starts, payload, rows, matched, probing_workers: probers.into(), reservation })
+        let most_partners =
+            starts.iter().flat_map(|starts| starts.windows(2)).map(|id| id[1] - id[0]).max().unwrap_or(1);
+        Ok(Self {
+            spec,
+            layout,
+            index,
+            starts,
+            most_partners,
+            payload,
+            rows,
+            matched,
+            probing_workers: probers.into(),
+            reservation,
+        })
     }
 
     pub fn memory(&self) -> usize {
@@ -132,9 +150,14 @@ impl JoinTable {
     }
 }
 
-async fn collect(mut worker: Worker, spec: Arc<JoinSpec>, reservation: Arc<MemoryReservation>) -> Result<Collected> {
+async fn collect(
+    mut worker: Worker,
+    spec: Arc<JoinSpec>,
+    layout: Arc<OnceLock<KeyLayout>>,
+    reservation: Arc<MemoryReservation>,
+) -> Result<Collected> {
     let mut keys = Expressions::new(&spec.build_keys, &spec.build_schema)?;
-    let mut collected = Collected::default();
+    let mut collected = Collected { layout, ..Collected::default() };
     while let Some(chunk) = worker.next().await? {
         let memory =
             worker.meter.time(|| collected.add(&spec, keys.evaluate(&chunk)?, chunk.project(&spec.payload)))?;
@@ -156,7 +179,7 @@ impl Collected {
             let rows = set_rows(valid.inner());
             (keys, payload) = (take_all(&keys, &rows)?, payload.take(&rows)?);
         }
-        let keys = spec.layout.encode(&keys, payload.rows)?;
+        let keys = self.layout.get_or_init(|| spec.layout.fitted(&keys)).encode(&keys, payload.rows)?;
         let memory = memory + keys.memory();
         self.keys.push(keys);
         self.payloads.push(payload);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array, new_empty_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, new_empty_array};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::exec_err;
@@ -12,12 +12,13 @@ use parquet::basic::Encoding;
 use super::pages::{Body, Page, Pages};
 use super::plain::{Format, Physical};
 use super::rle::Runs;
-use crate::kernels::{bounds, set_rows};
-use crate::vector::Vector;
+use crate::kernels::{highest, spread};
+use crate::vector::{Vector, with_null_entry};
 
 pub struct ColumnReader {
     pages: Pages,
     format: Format,
+    /// Ends with the entry for NULL.
     dictionary: ArrayRef,
     rows_in_page: usize,
     /// Which rows have a value, unless the column is required.
@@ -45,7 +46,9 @@ impl ColumnReader {
             self.values = Values::NoPage;
             self.levels = None;
             match self.pages.next()? {
-                Page::Dictionary { entries, mut body } => self.dictionary = self.format.read(&mut body, entries)?,
+                Page::Dictionary { entries, mut body } => {
+                    self.dictionary = with_null_entry(&self.format.read(&mut body, entries)?)?;
+                }
                 Page::Data { rows, encoding, levels, body } => {
                     self.rows_in_page = rows;
                     self.levels = levels.map(|levels| Runs::new(levels, 1)).transpose()?;
@@ -85,31 +88,21 @@ impl ColumnReader {
             Values::Plain(body) => self.format.read(body, count)?,
             Values::Booleans(runs) => Arc::new(BooleanArray::new(runs.bits(count)?, None)),
             Values::Codes(runs) => {
-                let mut codes = runs.codes(count)?;
-                if bounds(&codes).is_some_and(|(_, highest)| highest as usize >= self.dictionary.len()) {
+                let (codes, null_code) = (runs.codes(count)?, self.dictionary.len() as u32 - 1);
+                if highest(&codes) >= Some(null_code) {
                     return exec_err!("a page refers to a value that its dictionary does not have");
                 }
-                if let Some(nulls) = &nulls {
-                    codes = spread(codes, nulls);
-                }
-                return Ok(Vector::coded(Arc::clone(&self.dictionary), UInt32Array::new(codes.into(), nulls)));
+                let codes = if let Some(nulls) = &nulls { spread(&codes, nulls.inner(), null_code) } else { codes };
+                return Ok(Vector::coded(Arc::clone(&self.dictionary), codes));
             }
             Values::NoPage => return exec_err!("a column has no page"),
         };
         let Some(nulls) = nulls else { return Ok(Vector::flat(values)) };
         if let Some(integers) = values.as_primitive_opt::<Int64Type>() {
-            return Ok(Vector::integers(spread(integers.values().iter().copied(), &nulls), Some(nulls)));
+            let under_nulls = integers.values().first().copied().unwrap_or(0);
+            return Ok(Vector::integers(spread(integers.values(), nulls.inner(), under_nulls), Some(nulls)));
         }
-        let places = UInt32Array::new(spread(0..count as u32, &nulls).into(), Some(nulls));
-        Vector::coded(values, places).decode().map(Vector::flat)
+        let places = spread(&(0..count as u32).collect::<Vec<_>>(), nulls.inner(), count as u32);
+        Vector::coded(with_null_entry(&values)?, places).decode().map(Vector::flat)
     }
-}
-
-/// Moves the values to the rows that are not NULL, and leaves zero in the others.
-fn spread<T: Copy + Default>(values: impl IntoIterator<Item = T>, nulls: &NullBuffer) -> Vec<T> {
-    let mut rows = vec![T::default(); nulls.len()];
-    for (row, value) in set_rows(nulls.inner()).into_iter().zip(values) {
-        rows[row as usize] = value;
-    }
-    rows
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Decimal128Array, Float32Array, Float64Array, Int64Array, StringViewArray};
+use arrow::array::{ArrayRef, Decimal128Array, Float32Array, Int64Array, StringViewArray};
 use arrow::buffer::Buffer;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::DataType;
@@ -10,7 +10,7 @@ use datafusion::common::exec_err;
 use datafusion::error::Result;
 
 use super::pages::{Body, cut_short};
-use crate::kernels::{LOW_BYTES, leading_bytes, map};
+use crate::kernels::{leading_bytes, map};
 use crate::vector::Vector;
 
 #[derive(Clone, Copy)]
@@ -37,12 +37,11 @@ impl Format {
     pub fn read(&self, body: &mut Body, count: usize) -> Result<ArrayRef> {
         let values: ArrayRef = match self.physical {
             Physical::Int32 => Arc::new(Int64Array::from(fixed(body, count, |v| i64::from(i32::from_le_bytes(v)))?)),
-            Physical::Int64 => Arc::new(Int64Array::from(fixed(body, count, i64::from_le_bytes)?)),
+            Physical::Int64 | Physical::Double => Arc::new(Int64Array::from(fixed(body, count, i64::from_le_bytes)?)),
             Physical::Int96 { nanos_per_tick } => {
                 Arc::new(Int64Array::from(fixed(body, count, |value| int96_ticks(value, nanos_per_tick))?))
             }
             Physical::Float => Arc::new(Float32Array::from(fixed(body, count, f32::from_le_bytes)?)),
-            Physical::Double => Arc::new(Float64Array::from(fixed(body, count, f64::from_le_bytes)?)),
             Physical::Decimal { bytes, precision, scale } => {
                 body.read(count * bytes, |values| decimals(values, bytes, DataType::Decimal128(precision, scale)))??
             }
@@ -55,11 +54,7 @@ impl Format {
     }
 }
 
-fn fixed<const BYTES: usize, T: Copy + Default>(
-    body: &mut Body,
-    count: usize,
-    decode: impl Fn([u8; BYTES]) -> T,
-) -> Result<Vec<T>> {
+fn fixed<const BYTES: usize, T>(body: &mut Body, count: usize, decode: impl Fn([u8; BYTES]) -> T) -> Result<Vec<T>> {
     body.read(count * BYTES, |bytes| map(bytes.as_chunks().0, decode))
 }
 
@@ -131,6 +126,15 @@ fn strings(body: &mut Body, count: usize) -> Result<StringViewArray> {
 #[inline(always)]
 fn view(stored: &[u8], length: usize, offset: usize) -> u128 {
     const INLINE_BYTES: usize = 12;
+    const LOW_BYTES: [u128; 17] = {
+        let mut masks = [u128::MAX; 17];
+        let mut bytes = 0;
+        while bytes < 16 {
+            masks[bytes] = (1 << (8 * bytes)) - 1;
+            bytes += 1;
+        }
+        masks
+    };
     let head = leading_bytes(stored);
     let inline = head & LOW_BYTES[4 + length.min(INLINE_BYTES)];
     std::hint::select_unpredictable(length <= INLINE_BYTES, inline, u128::from(head as u64) | (offset as u128) << 96)

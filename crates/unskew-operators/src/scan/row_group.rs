@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, UInt32Array};
+use arrow::array::ArrayRef;
 use datafusion::common::exec_datafusion_err;
 use datafusion::datasource::physical_plan::ParquetFileReaderFactory;
 use datafusion::error::Result;
@@ -71,7 +71,7 @@ impl RowGroupReader {
         self.rows_left -= rows;
         let columns = self.columns.iter_mut().map(|column| match column {
             Column::Stored(reader) => reader.read(rows),
-            Column::Constant(value) => Ok(Vector::coded(Arc::clone(value), UInt32Array::from(vec![0; rows]))),
+            Column::Constant(value) => Ok(Vector::coded(Arc::clone(value), vec![0; rows])),
         });
         Ok(Chunk { columns: columns.collect::<Result<_>>()?, rows })
     }

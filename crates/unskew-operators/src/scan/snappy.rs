@@ -200,7 +200,7 @@ static SHORT: [Short; 256] = {
 
 /// Decompresses the elements that start in a block, but stops at a long literal. `window` must have
 /// [`BLOCK_OUTPUT`] bytes of room.
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx512bw+avx512dq+avx512vl+bmi2+popcnt", "x86_64+avx2+bmi2+popcnt"))]
 fn decompress_block(
     block: &[u8; BLOCK + BLOCK_MARGIN],
     window: &mut [u8],
