@@ -27,7 +27,7 @@ use crate::handout::Handout;
 use crate::load::{Loads, Meter, WorkerLoad};
 use crate::node::{statistics_of, unordered_properties};
 use crate::pipeline::Pipeline;
-use phases::{Merged, OUT_OF_MEMORY, Partial, total_rows};
+use phases::{Merge, OUT_OF_MEMORY, total_rows};
 use spec::AggregateSpec;
 
 /// Aggregates like the pair of `AggregateExec`s that it replaces.
@@ -46,7 +46,7 @@ pub struct SharedAggregateExec {
 
 /// What is left to do for one output partition once the input has been read.
 enum Share {
-    Merge { partials: Arc<Vec<Partial>>, reservation: Arc<MemoryReservation>, meter: Meter },
+    Merge { merge: Box<Merge>, reservation: Arc<MemoryReservation>, meter: Meter },
     Spill(SendableRecordBatchStream),
     Nothing,
 }
@@ -72,18 +72,16 @@ impl SharedAggregateExec {
             let reservation = Arc::new(MemoryConsumer::new("SharedAggregateExec").register(context.memory_pool()));
             let pipeline = Pipeline { name: "aggregate", plan: Arc::clone(&input), workers, loads: loads.clone() };
             let layout = Arc::default();
-            let total = |worker| {
-                total_rows(worker, Arc::clone(&spec), Arc::clone(&layout), partitions, Arc::clone(&reservation))
-            };
+            let total = |worker| total_rows(worker, Arc::clone(&spec), Arc::clone(&layout), Arc::clone(&reservation));
             match pipeline.run(Arc::clone(&context), total).await {
                 Ok(partials) => {
                     let partials = Arc::new(partials.into_iter().flatten().collect());
-                    let share = |meter| Share::Merge {
-                        partials: Arc::clone(&partials),
+                    let share = |(partition, meter)| Share::Merge {
+                        merge: Box::new(Merge::new(Arc::clone(&spec), Arc::clone(&partials), partition, partitions)),
                         reservation: Arc::clone(&reservation),
                         meter,
                     };
-                    Ok(loads.add("aggregate merge", false, partitions).into_iter().map(share).collect())
+                    Ok(loads.add("aggregate merge", false, partitions).into_iter().enumerate().map(share).collect())
                 }
                 Err(DataFusionError::Context(what, _)) if what == OUT_OF_MEMORY => {
                     let unused = input.transform_up(|node| node.reset_state().map(Transformed::yes))?.data;
@@ -97,25 +95,22 @@ impl SharedAggregateExec {
 }
 
 impl Share {
-    fn into_stream(
-        self,
-        spec: Arc<AggregateSpec>,
-        partition: usize,
-    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        Ok(match self {
-            Self::Merge { partials, reservation, meter } => {
-                let mut merged = meter.time(|| Merged::of(spec, &partials, partition))?;
-                let input_rows = partials.iter().map(|partial| partial.groups_for(partition) as u64).sum();
-                meter.record(WorkerLoad { input_rows, output_rows: merged.len() as u64, ..WorkerLoad::default() });
+    fn into_stream(self) -> BoxStream<'static, Result<RecordBatch>> {
+        match self {
+            Self::Merge { mut merge, reservation, meter } => {
+                meter.record(WorkerLoad { input_rows: merge.incoming() as u64, ..WorkerLoad::default() });
                 let batches = std::iter::from_fn(move || {
                     let _held_until_the_last_batch = &reservation;
-                    meter.time(|| merged.next())
+                    let batch = meter.time(|| merge.next_batch()).transpose()?;
+                    let output_rows = batch.as_ref().map_or(0, RecordBatch::num_rows) as u64;
+                    meter.record(WorkerLoad { output_rows, ..WorkerLoad::default() });
+                    Some(batch)
                 });
                 futures::stream::iter(batches).boxed()
             }
             Self::Spill(stream) => stream.boxed(),
             Self::Nothing => futures::stream::empty().boxed(),
-        })
+        }
     }
 }
 
@@ -163,9 +158,7 @@ impl ExecutionPlan for SharedAggregateExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let spec = Arc::clone(&self.spec);
-        let share = self.shares.take(partition, self.read_input(context));
-        let batches = share.and_then(move |share| async move { share.into_stream(spec, partition) });
+        let batches = self.shares.take(partition, self.read_input(context)).map_ok(Share::into_stream);
         Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.try_flatten_stream()))))
     }
 }

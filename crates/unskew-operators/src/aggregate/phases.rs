@@ -1,6 +1,7 @@
 //! The two phases of an aggregation: each worker totals the rows that it reads, then each output partition merges
 //! its share of the groups from all workers.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
@@ -20,11 +21,16 @@ pub struct Partial {
     layout: KeyLayout,
     keys: Keys,
     totals: Vec<Vec<Vector>>,
-    /// The groups that each output partition merges.
+    /// The groups, by the low byte of their hash.
     shares: Vec<Vec<u32>>,
 }
 
-/// The memory that groups take is reserved twice over from the start, so that the merge cannot run out of it.
+/// Output partitions divide this many shares of the groups among them.
+const SHARES: usize = 256;
+/// Shares are merged until they bring this many groups, which keeps the merge's table small and in the cache.
+const GROUPS_PER_MERGE: usize = 1 << 16;
+
+/// The memory that groups take is reserved twice over from the start, since finishing them makes a copy.
 const COPIES: usize = 2;
 
 /// Tells the error of groups that outgrow the pool from errors of the input.
@@ -35,7 +41,6 @@ pub async fn total_rows(
     mut worker: Worker,
     spec: Arc<AggregateSpec>,
     layout: Arc<OnceLock<KeyLayout>>,
-    partitions: usize,
     reservation: Arc<MemoryReservation>,
 ) -> Result<Option<Partial>> {
     let schema = &spec.input_schema;
@@ -74,69 +79,84 @@ pub async fn total_rows(
         }
         let totals = totals.finish(&spec.functions, keys.len())?;
         let layout = layout.get().unwrap_or(&spec.layout).clone();
-        Ok(Some(Partial { layout, shares: share_out(&keys, partitions), keys, totals }))
+        Ok(Some(Partial { layout, shares: share_out(&keys), keys, totals }))
     })
 }
 
-fn share_out(keys: &Keys, partitions: usize) -> Vec<Vec<u32>> {
-    let mut shares = vec![Vec::with_capacity(keys.len() / partitions); partitions];
+fn share_out(keys: &Keys) -> Vec<Vec<u32>> {
+    let mut shares = vec![Vec::new(); SHARES];
     for first in (0..keys.len()).step_by(CHUNK_ROWS) {
         for (group, hash) in (first as u32..).zip(keys.hashes(first..keys.len().min(first + CHUNK_ROWS))) {
-            shares[(usize::from(hash as u8) * partitions) >> 8].push(group);
+            shares[hash as usize % SHARES].push(group);
         }
     }
     shares
 }
 
-impl Partial {
-    pub fn groups_for(&self, partition: usize) -> usize {
-        self.shares[partition].len()
-    }
-}
-
-/// The finished groups of one output partition.
-pub struct Merged {
+/// Merges the groups of one output partition, a few shares at a time, and yields them as batches.
+pub struct Merge {
     spec: Arc<AggregateSpec>,
-    layout: KeyLayout,
+    partials: Arc<Vec<Partial>>,
+    shares_left: Range<usize>,
     keys: Keys,
     results: Vec<Vector>,
     emitted: usize,
 }
 
-impl Merged {
-    pub fn of(spec: Arc<AggregateSpec>, partials: &[Partial], partition: usize) -> Result<Self> {
-        let incoming = partials.iter().map(|partial| partial.groups_for(partition)).sum();
-        let layout = partials.first().map_or(&spec.layout, |partial| &partial.layout).clone();
-        let mut groups = Groups::new(&layout, incoming);
-        let mut totals = Totals::new(&spec.functions, Phase::Merge)?;
-        for partial in partials {
-            for rows in partial.shares[partition].chunks(CHUNK_ROWS) {
+impl Merge {
+    pub fn new(spec: Arc<AggregateSpec>, partials: Arc<Vec<Partial>>, partition: usize, partitions: usize) -> Self {
+        let shares_left = SHARES * partition / partitions..SHARES * (partition + 1) / partitions;
+        Self { spec, partials, shares_left, keys: Keys::default(), results: Vec::new(), emitted: 0 }
+    }
+
+    /// The workers' groups that are still to be merged.
+    pub fn incoming(&self) -> usize {
+        self.shares_left.clone().map(|share| self.incoming_of(share)).sum()
+    }
+
+    fn incoming_of(&self, share: usize) -> usize {
+        self.partials.iter().map(|partial| partial.shares[share].len()).sum()
+    }
+
+    fn layout(&self) -> &KeyLayout {
+        self.partials.first().map_or(&self.spec.layout, |partial| &partial.layout)
+    }
+
+    fn merge_some(&mut self) -> Result<()> {
+        let (first, mut incoming) = (self.shares_left.start, 0);
+        while incoming < GROUPS_PER_MERGE
+            && let Some(share) = self.shares_left.next()
+        {
+            incoming += self.incoming_of(share);
+        }
+        let mut groups = Groups::new(self.layout(), incoming);
+        let mut totals = Totals::new(&self.spec.functions, Phase::Merge)?;
+        for partial in self.partials.iter() {
+            for rows in partial.shares[first..self.shares_left.start].concat().chunks(CHUNK_ROWS) {
                 let numbers = groups.number_keys(&partial.keys.take(rows))?;
                 let inputs =
                     partial.totals.iter().map(|totals| Ok(Input { columns: take_all(totals, rows)?, kept: None }));
                 totals.add(&inputs.collect::<Result<Vec<_>>>()?, &numbers, groups.len())?;
             }
         }
-        let keys = groups.into_keys();
-        let results = if keys.len() == 0 { Vec::new() } else { totals.finish(&spec.functions, keys.len())?.concat() };
-        Ok(Self { spec, layout, keys, results, emitted: 0 })
+        (self.keys, self.emitted) = (groups.into_keys(), 0);
+        if self.keys.len() > 0 {
+            self.results = totals.finish(&self.spec.functions, self.keys.len())?.concat();
+        }
+        Ok(())
     }
 
-    pub fn len(&self) -> usize {
-        self.keys.len()
-    }
-}
-
-impl Iterator for Merged {
-    type Item = Result<RecordBatch>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let (first, rows) = (self.emitted, CHUNK_ROWS.min(self.len() - self.emitted));
+    pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        while self.emitted == self.keys.len() {
+            if self.shares_left.is_empty() {
+                return Ok(None);
+            }
+            self.merge_some()?;
+        }
+        let (first, rows) = (self.emitted, CHUNK_ROWS.min(self.keys.len() - self.emitted));
         self.emitted += rows;
-        (rows > 0).then(|| {
-            let mut columns = self.layout.decode(&self.keys, first..first + rows)?;
-            columns.extend(self.results.iter().map(|result| result.slice(first, rows)));
-            Chunk { columns, rows }.to_batch(&self.spec.stock.schema())
-        })
+        let mut columns = self.layout().decode(&self.keys, first..first + rows)?;
+        columns.extend(self.results.iter().map(|result| result.slice(first, rows)));
+        Chunk { columns, rows }.to_batch(&self.spec.stock.schema()).map(Some)
     }
 }

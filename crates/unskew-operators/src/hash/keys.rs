@@ -9,7 +9,7 @@ use std::ops::Range;
 use foldhash::fast::FixedState;
 
 use super::KeyLayout;
-use crate::kernels::{collect, reserve_ahead};
+use crate::kernels::{PREFETCH_DISTANCE, collect, prefetch, reserve_ahead};
 use crate::parallel::{parallel_map, split_lengths};
 
 /// Calls a function that is generic over the key width. The constant 0 stands for any other width.
@@ -123,7 +123,13 @@ impl Keys {
     /// Appends some rows of other keys.
     pub fn extend(&mut self, from: &Self, rows: &[u32]) {
         fn copy_words<const WIDTH: usize>(words: &mut Vec<u64>, from: &Keys, rows: &[u32]) {
-            rows.iter().for_each(|&row| words.extend_from_slice(from.row::<WIDTH>(row as usize)));
+            for (place, &row) in rows.iter().enumerate() {
+                if let Some(&ahead) = rows.get(place + PREFETCH_DISTANCE) {
+                    prefetch(&from.words, ahead as usize * from.width);
+                    prefetch(&from.words, ((ahead as usize + 1) * from.width).wrapping_sub(1));
+                }
+                words.extend_from_slice(from.row::<WIDTH>(row as usize));
+            }
         }
         reserve_ahead(&mut self.words, rows.len() * self.width);
         with_width!(self.width, copy_words(&mut self.words, from, rows));
