@@ -3,10 +3,15 @@
 //! A planner gathers facts about a query, asks here, and renders the answer. Whatever the facts say, every answer is
 //! legal, so wrong facts cost only time.
 
+mod decision;
 mod join;
 mod pre_aggregate;
 mod strategy;
 
+pub use decision::{
+    Alternative, Grid, HeavyKey, JoinDecision, JoinHints, Layer, Lost, NullRoute, PredictedLoad, Remedy, Route,
+    RoutedKey, RoutedNulls, SkewHint,
+};
 pub use join::{BroadcastDeclined, JoinFacts, JoinFix, JoinInput, JoinKeys, Side};
 pub use pre_aggregate::{Grouping, JoinGrowth, PreAggregateDeclined};
 pub use strategy::Strategy;
