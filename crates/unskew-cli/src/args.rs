@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
-use unskew::{Strategy, WriteMode};
+use unskew::{SplitLimits, Strategy, WriteMode};
 
 const EXAMPLES_FIRST: &str = "{about}\n\n{before-help}{usage-heading} {usage}\n\n{all-args}";
 
@@ -31,6 +31,8 @@ Examples:
   unskew run daily.sql --data data -o daily.parquet
   unskew run -c 'SELECT count(*) FROM t' --table t=events.csv
   unskew run daily.sql --data data --partitions 200 --report tasks.json";
+
+const SPLIT: &str = "Adaptive split";
 
 const MOST_THREADS: u64 = 1024;
 const MOST_PARTITIONS: u64 = 100_000;
@@ -170,6 +172,16 @@ pub struct RunArgs {
     /// The rows that a task should get [default: an even share, at most 2 million]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..), help_heading = "Skew")]
     pub target_rows: Option<u64>,
+
+    /// Split a partition that is more than this many times the median (Spark's skewedPartitionFactor)
+    #[arg(long, value_name = "F", default_value_t = SplitLimits::default().factor, value_parser = factor, help_heading = SPLIT)]
+    pub split_factor: f64,
+    /// And larger than this (skewedPartitionThresholdInBytes) [default: 256MiB, or 0 with --strategy split]
+    #[arg(long, value_name = "SIZE", help_heading = SPLIT)]
+    pub split_threshold: Option<ByteSize>,
+    /// The most that a piece, or merged partitions, should hold (advisoryPartitionSizeInBytes) [default: 64MiB]
+    #[arg(long, value_name = "SIZE", value_parser = memory_size, help_heading = SPLIT)]
+    pub advisory_size: Option<usize>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -218,6 +230,10 @@ fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
 
 fn fraction(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|share| *share > 0.0 && *share <= 1.0).ok_or("expected a fraction above 0 and at most 1")
+}
+
+fn factor(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|factor: &f64| factor.is_finite() && *factor >= 0.0).ok_or("expected a number from 0 up")
 }
 
 fn memory_size(text: &str) -> Result<usize, &'static str> {

@@ -8,7 +8,7 @@ use std::{fs, io};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::TryStreamExt;
-use unskew::{Catalog, Job, Options, Output, Query, Session, TableName, WriteMode};
+use unskew::{Catalog, Job, Options, Output, Query, Session, SplitLimits, TableName, WriteMode};
 use unskew_io::name_damaged_file;
 use unskew_report::{quantity, seconds};
 
@@ -98,6 +98,11 @@ fn options(args: &RunArgs) -> Options {
         strategy: args.strategy,
         broadcast_limit: args.broadcast_limit.map(|size| size.as_u64()),
         target_rows: args.target_rows,
+        split: SplitLimits {
+            factor: args.split_factor,
+            floor_bytes: args.split_threshold.map(|size| size.as_u64()),
+            advisory_bytes: args.advisory_size.map_or(SplitLimits::default().advisory_bytes, |bytes| bytes as u64),
+        },
     }
 }
 

@@ -6,6 +6,7 @@ mod measures;
 mod profile;
 pub mod report;
 mod sketch;
+pub mod split;
 mod summary;
 
 pub use decide::Strategy;

@@ -104,6 +104,7 @@ pub struct Fix {
 pub enum FixKind {
     Broadcast,
     PreAggregate,
+    Split,
 }
 
 impl fmt::Display for FixKind {
@@ -111,6 +112,7 @@ impl fmt::Display for FixKind {
         f.write_str(match self {
             Self::Broadcast => "broadcast",
             Self::PreAggregate => "pre-aggregate",
+            Self::Split => "split",
         })
     }
 }

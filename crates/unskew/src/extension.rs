@@ -8,10 +8,12 @@ use datafusion::prelude::SessionConfig;
 use unskew_core::Strategy;
 
 use crate::Options;
+use crate::adaptive::AdaptShuffles;
 use crate::plan::{Planner, add_placement_rules};
 
 /// A shuffle cuts each batch into one piece for each task, and tiny pieces are slow.
 const PARTITIONED_BATCH_ROWS: usize = 32_768;
+const SORTS_WITH_FULL_RESERVE: usize = 2;
 
 /// Adds unskew to a [`SessionStateBuilder`].
 pub trait UnskewExt {
@@ -31,6 +33,9 @@ impl UnskewExt for SessionStateBuilder {
             unskew_operators::add_operators(rules);
         }
         add_placement_rules(rules, options.partitions.is_some());
+        if let Some(rule) = AdaptShuffles::new(&options) {
+            rules.push(Arc::new(rule));
+        }
         let planner = Planner::new(options, self.query_planner().take());
         self.with_config(config).with_query_planner(Arc::new(planner))
     }
@@ -44,7 +49,10 @@ fn configure(mut config: SessionConfig, options: &Options) -> SessionConfig {
     if let Some(tasks) = options.partitions.or(options.threads) {
         config = config.with_target_partitions(tasks.max(1));
     }
-    if options.partitions.is_some() {
+    if let Some(partitions) = options.partitions {
+        // Every sort sets this much aside, and a merge keeps the sorts of all tasks open.
+        config.options_mut().execution.sort_spill_reservation_bytes /=
+            partitions.div_ceil(SORTS_WITH_FULL_RESERVE).max(1);
         let batch_rows = config.batch_size().max(PARTITIONED_BATCH_ROWS);
         config = config.with_batch_size(batch_rows);
         share_nothing(config.options_mut());

@@ -1,5 +1,6 @@
 #![doc = include_str!("../../../docs/library.md")]
 
+mod adaptive;
 mod extension;
 mod footers;
 mod job;
@@ -14,8 +15,10 @@ pub use datafusion;
 pub use extension::UnskewExt;
 pub use job::Job;
 pub use options::Options;
+pub use plan::JoinNote;
 pub use sample::{Sample, sample_table};
 pub use session::Session;
+pub use unskew_core::split::SplitLimits;
 pub use unskew_core::{Report, Strategy};
 pub use unskew_io::{Catalog, Output, WriteMode};
 pub use unskew_sql::{Query, TableName};

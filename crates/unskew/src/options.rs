@@ -1,6 +1,7 @@
 //! What a user can set.
 
 use unskew_core::Strategy;
+use unskew_core::split::SplitLimits;
 
 /// Settings for [`UnskewExt::with_unskew`](crate::UnskewExt::with_unskew) and [`Session`](crate::Session).
 #[derive(Clone, Debug)]
@@ -18,6 +19,8 @@ pub struct Options {
     pub broadcast_limit: Option<u64>,
     /// The rows that a task should get. By default an even share, and at most 2 million.
     pub target_rows: Option<u64>,
+    /// When the partitioned plan splits a stored partition.
+    pub split: SplitLimits,
 }
 
 impl Default for Options {
@@ -30,6 +33,7 @@ impl Default for Options {
             strategy: Strategy::Auto,
             broadcast_limit: None,
             target_rows: None,
+            split: SplitLimits::default(),
         }
     }
 }

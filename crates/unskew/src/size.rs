@@ -37,6 +37,13 @@ fn array_bytes(array: &dyn Array) -> usize {
     }
 }
 
+pub(crate) fn scans(plan: &Arc<dyn ExecutionPlan>) -> Vec<&Arc<dyn ExecutionPlan>> {
+    match plan.children() {
+        children if children.is_empty() => vec![plan],
+        children => children.into_iter().flat_map(scans).collect(),
+    }
+}
+
 pub(crate) fn statistics(plan: &dyn ExecutionPlan) -> Option<Arc<Statistics>> {
     StatisticsContext::new().compute(plan, &StatisticsArgs::new()).ok()
 }

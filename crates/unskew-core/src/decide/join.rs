@@ -117,7 +117,7 @@ impl JoinFacts {
         let smaller = self.smaller_side();
         if target.partitions.is_none() {
             match target.strategy {
-                Strategy::Auto | Strategy::PreAggregate => return JoinFix::Share { build: smaller },
+                Strategy::Auto | Strategy::PreAggregate | Strategy::Split => return JoinFix::Share { build: smaller },
                 // Threads can tell each other which rows matched, so any side will do.
                 Strategy::Broadcast => return JoinFix::Broadcast(smaller.unwrap_or(Side::Left)),
                 Strategy::Off => {}
@@ -137,7 +137,7 @@ impl JoinFacts {
             (JoinKeys::None, _) | (_, Strategy::Broadcast) => {
                 self.copyable_sides().next().ok_or(BroadcastDeclined::BothPreserved)
             }
-            (_, Strategy::Off | Strategy::PreAggregate) => Err(BroadcastDeclined::NotAsked),
+            (_, Strategy::Off | Strategy::PreAggregate | Strategy::Split) => Err(BroadcastDeclined::NotAsked),
             (_, Strategy::Auto) if self.copyable_sides().next().is_none() => Err(BroadcastDeclined::BothPreserved),
             (_, Strategy::Auto) => {
                 self.copyable_sides().find(|side| self.broadcast_pays(*side, target)).ok_or(BroadcastDeclined::TooLarge)

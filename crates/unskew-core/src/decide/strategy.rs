@@ -13,10 +13,11 @@ pub enum Strategy {
     Off,
     Broadcast,
     PreAggregate,
+    Split,
 }
 
 impl Strategy {
-    pub const ALL: [Self; 4] = [Self::Auto, Self::Off, Self::Broadcast, Self::PreAggregate];
+    pub const ALL: [Self; 5] = [Self::Auto, Self::Off, Self::Broadcast, Self::PreAggregate, Self::Split];
 
     /// The spelling that `--strategy` takes.
     pub fn name(self) -> &'static str {
@@ -25,6 +26,7 @@ impl Strategy {
             Self::Off => "off",
             Self::Broadcast => "broadcast",
             Self::PreAggregate => "pre-aggregate",
+            Self::Split => "split",
         }
     }
 }

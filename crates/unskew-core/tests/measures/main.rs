@@ -2,3 +2,4 @@
 
 mod definitions;
 mod sketch;
+mod split;

@@ -5,6 +5,7 @@ mod local;
 mod meter;
 mod operators;
 mod stages;
+mod unsplit;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -16,10 +17,11 @@ use unskew_core::report::{Finding, FindingKind, Fix, REPORT_VERSION, SampledKey,
 use unskew_core::{Report, Strategy, load};
 
 use self::stages::MeteredStages;
+use self::unsplit::unsplittable;
 use crate::Options;
 use crate::extension::uses_our_operators;
 use crate::plan::Notes;
-use crate::size::estimated_rows;
+use crate::size::{estimated_rows, scans};
 
 /// A query that is ready to run, once. Clones share the run, so one can watch while another reads.
 #[derive(Clone)]
@@ -43,6 +45,7 @@ struct Account {
     stages: Vec<Stage>,
     findings: Vec<Finding>,
     broadcasts: Vec<Fix>,
+    splits: Vec<Fix>,
 }
 
 /// What a stage does with the shuffles that it reads.
@@ -75,12 +78,15 @@ impl Account {
 impl Job {
     pub(crate) fn new(
         plan: Arc<dyn ExecutionPlan>,
-        notes: Notes,
+        mut notes: Notes,
         context: Arc<TaskContext>,
         options: Options,
         started: Instant,
     ) -> Result<Self> {
-        let table_rows = operators::scans(&plan).into_iter().map(|scan| estimated_rows(scan.as_ref())).collect();
+        let table_rows = scans(&plan).into_iter().map(|scan| estimated_rows(scan.as_ref())).collect();
+        if options.strategy == Strategy::Split {
+            notes.notices.extend(unsplittable(&plan, &options));
+        }
         let (plan, meters) = if uses_our_operators(&options) {
             (plan, None)
         } else {
@@ -130,7 +136,7 @@ impl Job {
             partitions: options.partitions,
             load,
             wall_seconds: started.elapsed().as_secs_f64(),
-            fixes: notes.fixes.iter().cloned().chain(broadcasts).collect(),
+            fixes: notes.fixes.iter().cloned().chain(broadcasts).chain(account.splits).collect(),
             stages: account.stages,
             findings: account.findings,
         }

@@ -38,13 +38,6 @@ pub(super) fn shuffle_reader(node: &dyn ExecutionPlan, above: &'static str) -> &
     operator_name(node).filter(|name| *name != "sort").unwrap_or(above)
 }
 
-pub(super) fn scans(plan: &Plan) -> Vec<&Plan> {
-    match plan.children() {
-        children if children.is_empty() => vec![plan],
-        children => children.into_iter().flat_map(scans).collect(),
-    }
-}
-
 /// The keys by which `node` shuffles its input, if it does.
 pub(super) fn shuffle_keys(node: &dyn ExecutionPlan) -> Option<&[Arc<dyn PhysicalExpr>]> {
     match node.downcast_ref::<RepartitionExec>()?.partitioning() {

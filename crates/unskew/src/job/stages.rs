@@ -1,7 +1,8 @@
 //! Cuts a plan of stock operators into stages at its shuffles and broadcasts, and meters each stage's tasks.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::Array;
 use datafusion::common::ScalarValue;
@@ -22,6 +23,7 @@ use super::meter::{Meter, Place};
 use super::operators::{bare_names, build_key_names, operator_name, shuffle_keys, shuffle_reader};
 use super::{Account, Reader};
 use crate::Options;
+use crate::adaptive::{AdaptiveExec, Outcome};
 use crate::plan::CopiedSide;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -35,10 +37,19 @@ struct Inlet {
     shuffle: Option<Reader>,
 }
 
+/// Shuffles that are stored before the stage reads them.
+struct Stored {
+    outcome: Arc<OnceLock<Outcome>>,
+    /// Their places among the stage's inlets.
+    inlets: Range<usize>,
+    first_task: usize,
+}
+
 #[derive(Default)]
 struct StageParts {
     operators: Vec<&'static str>,
     inlets: Vec<Inlet>,
+    stored: Vec<Stored>,
 }
 
 struct MeteredStage {
@@ -77,6 +88,7 @@ impl MeteredStages {
         let mut account = Account { broadcasts: self.broadcasts.iter().map(broadcast).collect(), ..Account::default() };
         for stage in &self.stages {
             account.push(stage.measured(), || stage.busiest_shuffle(timezone));
+            account.splits.extend(stage.splits());
         }
         account
     }
@@ -85,8 +97,10 @@ impl MeteredStages {
     fn add_stage(&mut self, top: &Plan, in_any_order: bool) -> Result<(Arc<Meter>, Plan)> {
         let mut parts = StageParts::default();
         let plan = self.meter_inlets(top, &mut parts, 0, "shuffle")?;
-        // Hundreds of open scans would fill the memory. Tasks that read a shuffle must all run, to drain it.
-        let can_queue = in_any_order && parts.inlets.iter().all(|inlet| inlet.shuffle.is_none());
+        // Hundreds of open tasks would fill the memory. But those that read a streamed shuffle must all run, to drain it.
+        let is_stored = |index| parts.stored.iter().any(|stored| stored.inlets.contains(&index));
+        let mut inlets = parts.inlets.iter().enumerate();
+        let can_queue = in_any_order && inlets.all(|(index, inlet)| inlet.shuffle.is_none() || is_stored(index));
         let slots = self.slots.filter(|_| can_queue).map(|slots| Arc::new(Semaphore::new(slots)));
         let (output, plan) = Meter::on(plan, Place::Output { slots });
         self.stages.push(MeteredStage { parts, output: Arc::clone(&output) });
@@ -109,7 +123,7 @@ impl MeteredStages {
             (self.add_exchange(node)?.1, Place::Shuffle(keys), Some(Reader { operator: reader, keys: names }))
         } else {
             let reader = shuffle_reader(node.as_ref(), reader);
-            let mut inputs = Vec::new();
+            let (mut inputs, first_inlet) = (Vec::new(), parts.inlets.len());
             for (index, input) in node.children().into_iter().enumerate() {
                 inputs.push(match CopiedSide::of(node.as_ref()) {
                     Some(side) if index == 0 && !side.needs_shared_memory() => self.add_broadcast(node, input)?,
@@ -121,7 +135,11 @@ impl MeteredStages {
                 }
             }
             parts.operators.extend(operator_name(node.as_ref()));
-            return replace_children_if_necessary(Arc::clone(node), inputs);
+            let node = replace_children_if_necessary(Arc::clone(node), inputs)?;
+            if let Some(outcome) = node.downcast_ref().map(AdaptiveExec::outcome) {
+                parts.stored.push(Stored { outcome, inlets: first_inlet..parts.inlets.len(), first_task });
+            }
+            return Ok(node);
         };
         let (meter, plan) = Meter::on(plan, place);
         parts.inlets.push(Inlet { meter, first_task, shuffle });
@@ -164,6 +182,13 @@ impl MeteredStage {
                 *bytes += reading.bytes;
             }
         }
+        let mut is_idle = vec![false; tasks.len()];
+        for stored in &self.parts.stored {
+            let routed = stored.outcome.get().into_iter().flat_map(|outcome| &outcome.is_idle);
+            is_idle.iter_mut().skip(stored.first_task).zip(routed).for_each(|(task, routed)| *task = *routed);
+        }
+        let mut tasks: Vec<_> =
+            tasks.into_iter().zip(is_idle).filter(|(_, idle)| !idle).map(|(task, _)| task).collect();
         // Files are cut by bytes but read by row group, so many pieces hold nothing and are no task at all.
         let only_scans = self.parts.inlets.iter().all(|inlet| inlet.shuffle.is_none());
         if only_scans && tasks.iter().any(|task| task.input_rows > 0) {
@@ -172,6 +197,18 @@ impl MeteredStage {
         let mut operators = self.parts.operators.clone();
         operators.dedup();
         Stage { id: 0, name: if operators.is_empty() { "gather".to_owned() } else { operators.join(", ") }, tasks }
+    }
+
+    fn splits(&self) -> impl Iterator<Item = Fix> {
+        let has_split = |stored: &&Stored| stored.outcome.get().is_some_and(|outcome| outcome.split_partitions > 0);
+        self.parts.stored.iter().filter(has_split).map(|stored| {
+            let reader = self.parts.inlets[stored.inlets.clone()].iter().rev().find_map(|inlet| inlet.shuffle.as_ref());
+            Fix {
+                kind: FixKind::Split,
+                keys: reader.map(|reader| reader.keys.clone()).unwrap_or_default(),
+                broadcast_bytes: 0,
+            }
+        })
     }
 
     /// The shuffle that gives one task the most rows, and its hot keys.

@@ -28,6 +28,8 @@ use unskew_core::decide::{PreAggregateDeclined, Target, default_broadcast_limit}
 use unskew_core::report::{Fix, FixKind};
 
 use self::evidence::Evidence;
+pub use self::place_joins::JoinNote;
+pub(crate) use self::lineage::is_preserved;
 pub(crate) use self::placement_rules::{CopiedSide, add_placement_rules};
 use crate::Options;
 
@@ -40,6 +42,8 @@ pub(crate) struct Notes {
     /// Fixes that the physical plan does not show by itself.
     pub(crate) fixes: Vec<Fix>,
     pub(crate) notices: Vec<String>,
+    /// A join comes after the joins that it reads.
+    pub(crate) joins: Vec<JoinNote>,
 }
 
 impl Notes {

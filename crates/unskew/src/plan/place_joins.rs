@@ -11,11 +11,24 @@ use std::sync::Arc;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Join, LogicalPlan};
 use unskew_core::Strategy;
-use unskew_core::decide::{BroadcastDeclined, JoinFacts, JoinFix, JoinInput, JoinKeys, Side};
+use unskew_core::decide::{BroadcastDeclined, JoinDecision, JoinFacts, JoinFix, JoinInput, JoinKeys, Side};
 
 use super::Planning;
 use super::join_mark::JoinMark;
 use super::lineage::{input, is_preserved};
+
+/// One join of a query, and what the planner decided about it.
+#[derive(Clone, Debug)]
+pub struct JoinNote {
+    /// The join before its fix, over inputs that may be pre-aggregated.
+    pub join: Join,
+    /// Estimates; `None` for the local plan and where nothing is known.
+    pub left_rows: Option<u64>,
+    pub right_rows: Option<u64>,
+    /// The sides that were aggregated before the join.
+    pub pre_aggregated: Vec<Side>,
+    pub decision: JoinDecision,
+}
 
 impl Planning<'_> {
     pub(super) async fn place_join(&mut self, mut join: Join) -> Result<LogicalPlan> {
@@ -23,7 +36,16 @@ impl Planning<'_> {
         if is_local && !self.evidence.may_reorder_joins() {
             return Ok(LogicalPlan::Join(join));
         }
-        let (side, mark) = match self.decide_join(&join).await {
+        let fix = self.decide_join(&join).await;
+        let (decision, pre_aggregated) = (JoinDecision::plain(fix), Vec::new());
+        self.notes.joins.push(JoinNote {
+            join: join.clone(),
+            left_rows: None,
+            right_rows: None,
+            pre_aggregated,
+            decision,
+        });
+        let (side, mark) = match fix {
             JoinFix::Share { build: None } => return Ok(LogicalPlan::Join(join)),
             JoinFix::Share { build: Some(side) } => (side, JoinMark::Build),
             JoinFix::Broadcast(side) => (side, JoinMark::Broadcast),

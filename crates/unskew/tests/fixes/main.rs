@@ -13,4 +13,8 @@ mod same_rows;
 #[cfg(test)]
 mod sample;
 #[cfg(test)]
+mod split;
+#[cfg(test)]
+mod split_rows;
+#[cfg(test)]
 mod support;
