@@ -11,6 +11,7 @@ mod handout;
 mod hash;
 mod join;
 mod kernels;
+mod key_range;
 mod load;
 mod node;
 mod parallel;

@@ -18,6 +18,7 @@ use futures::{FutureExt, TryStreamExt};
 use crate::SharedJoinExec;
 use crate::expr::{Expressions, Filter};
 use crate::join::Probe;
+use crate::key_range::{bare_column, pass_down};
 use crate::load::{Loads, Meter, WorkerLoad};
 use crate::scan::{RowGroupReader, Scan};
 use crate::vector::Chunk;
@@ -39,30 +40,33 @@ impl Pipeline {
             let mut steps: Vec<Vec<Step>> = (0..self.workers).map(|_| Vec::new()).collect();
             let mut add =
                 |step: &dyn Fn() -> Result<Step>| steps.iter_mut().try_for_each(|s| step().map(|new| s.push(new)));
-            let mut plan = self.plan;
-            loop {
+            let (mut plan, mut ranges) = (self.plan, Vec::new());
+            let source = loop {
                 plan = Arc::clone(if let Some(join) = plan.downcast_ref::<SharedJoinExec>() {
                     let table = join.build_table(self.workers, Arc::clone(&context)).await?;
+                    if table.rejects_everything() {
+                        break Source::Operator(None.into());
+                    }
+                    ranges = table.probe_ranges(ranges);
                     add(&|| Ok(Step::Probe(Box::new(Probe::new(Arc::clone(&table))?))))?;
                     join.probe_input()
                 } else if let Some(filter) = plan.downcast_ref::<FilterExec>().filter(|f| f.fetch().is_none()) {
+                    ranges =
+                        pass_down(ranges, |column| Some(filter.projection().as_ref().map_or(column, |p| p[column])));
                     add(&|| Step::filter(filter))?;
                     filter.input()
                 } else if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
+                    ranges = pass_down(ranges, |column| bare_column(&projection.expr()[column].expr));
                     add(&|| Step::project(projection.expr().iter().map(|e| &e.expr), &projection.input().schema()))?;
                     projection.input()
                 } else if only_moves_batches(plan.as_ref()) {
                     plan.children()[0]
-                } else {
-                    break;
-                });
-            }
-            let source = match Scan::open(plan.as_ref(), &context).await? {
-                Some(scan) => {
+                } else if let Some(scan) = Scan::open(plan.as_ref(), ranges, &context).await? {
                     add(&|| Step::project(&scan.projection, &scan.schema))?;
-                    Source::Files(scan)
-                }
-                None => Source::Operator(Some(execute_stream(plan, context)?).into()),
+                    break Source::Files(scan);
+                } else {
+                    break Source::Operator(Some(execute_stream(plan, context)?).into());
+                });
             };
             let meters = self.loads.add(self.name, matches!(source, Source::Files(_)), self.workers);
             let source = Arc::new(source);

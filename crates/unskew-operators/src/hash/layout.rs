@@ -8,6 +8,7 @@ use arrow::datatypes::DataType;
 use datafusion::error::Result;
 
 use super::{Keys, numbers, strings};
+use crate::kernels::{bounds, widest};
 use crate::vector::{Vector, is_integer_like, is_string, is_word};
 
 #[derive(Clone, Debug)]
@@ -44,8 +45,15 @@ impl KeyLayout {
         }))
     }
 
-    pub fn is_one_integer(&self) -> bool {
-        matches!(&self.columns[..], [(only, _)] if is_integer_like(only))
+    /// The least and greatest value of an integer-like column. `None` if some value is NULL or beyond 64 bits.
+    pub fn bounds(&self, column: usize, pieces: &[Keys]) -> Option<(i64, i64)> {
+        let (data_type, place) = &self.columns[column];
+        let of_piece = |piece: &Keys| match bytemuck::cast_slice::<u64, i64>(piece.words()) {
+            words if self.width() == 1 => bounds(words),
+            words => bounds(&words.chunks_exact(self.width()).map(|row| row[place.start]).collect::<Vec<_>>()),
+        };
+        // The word that stands for those values is the least of all.
+        is_integer_like(data_type).then(|| widest(pieces.iter().map(of_piece)))?.filter(|&(low, _)| low > i64::MIN)
     }
 
     fn width(&self) -> usize {

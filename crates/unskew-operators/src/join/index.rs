@@ -5,7 +5,7 @@ use datafusion::error::Result;
 use multiversion::multiversion;
 
 use crate::hash::{KeyLayout, Keys, Memo, Slots};
-use crate::kernels::{NONE, bounds, collect, gather, map, widest};
+use crate::kernels::{NONE, collect, gather, map};
 use crate::parallel::parallel_map;
 use crate::vector::{CHUNK_ROWS, Vector};
 
@@ -32,11 +32,11 @@ pub struct Indexed {
 }
 
 impl Index {
-    pub fn build(layout: &KeyLayout, pieces: Vec<Keys>, threads: usize) -> Indexed {
+    /// `key_bounds` has the [`KeyLayout::bounds`] of each column.
+    pub fn build(layout: &KeyLayout, pieces: Vec<Keys>, key_bounds: &[Option<(i64, i64)>], threads: usize) -> Indexed {
         let rows: usize = pieces.iter().map(Keys::len).sum();
-        if layout.is_one_integer()
-            && !pieces.iter().any(Keys::has_tails)
-            && let Some(ranks) = Ranks::of(&pieces, rows, threads)
+        if let [Some(bounds)] = *key_bounds
+            && let Some(ranks) = Ranks::of(&pieces, rows, bounds)
         {
             let ids = parallel_map(threads, pieces, |piece| ranks.find(integers(&piece)));
             let id_count = ranks.count;
@@ -107,9 +107,7 @@ struct Block {
 }
 
 impl Ranks {
-    fn of(pieces: &[Keys], rows: usize, threads: usize) -> Option<Self> {
-        let (lowest, highest) =
-            widest(parallel_map(threads, pieces.iter().collect(), |piece| bounds(integers(piece))))?;
+    fn of(pieces: &[Keys], rows: usize, (lowest, highest): (i64, i64)) -> Option<Self> {
         let span = highest.abs_diff(lowest);
         if span
             >= (rows as u64 * MOST_BITS_PER_KEY)

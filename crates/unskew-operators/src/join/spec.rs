@@ -57,6 +57,10 @@ pub struct JoinSpec {
 }
 
 impl JoinSpec {
+    pub fn drops_unmatched_probe_rows(&self) -> bool {
+        matches!(self.probe_alone, Alone::Never | Alone::Matched)
+    }
+
     pub fn of(stock: &Arc<dyn ExecutionPlan>) -> Option<Self> {
         let join = stock.downcast_ref::<HashJoinExec>().filter(|join| !join.null_aware && join.fetch().is_none())?;
         let (build_schema, probe_schema) = (join.left().schema(), join.right().schema());

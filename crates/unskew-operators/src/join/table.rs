@@ -12,10 +12,11 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 
 use super::index::{Index, Indexed};
 use super::payload::Payload;
-use super::spec::{Alone, JoinSpec};
+use super::spec::{Alone, JoinSpec, Origin};
 use crate::expr::Expressions;
 use crate::hash::{KeyLayout, Keys, Slots};
 use crate::kernels::set_rows;
+use crate::key_range::{KeyRange, bare_column, pass_down};
 use crate::pipeline::{Pipeline, Worker};
 use crate::vector::{Chunk, Vector, all_valid, take_all};
 
@@ -34,6 +35,8 @@ pub struct JoinTable {
     pub rows: usize,
     /// Which rows have found a partner. Empty unless the join asks.
     pub matched: Vec<AtomicBool>,
+    /// For each key column, the bounds of its values, if they are all integers.
+    key_bounds: Vec<Option<(i64, i64)>>,
     probing_workers: AtomicUsize,
     reservation: MemoryReservation,
 }
@@ -88,7 +91,9 @@ impl JoinTable {
         // The index, and each row's id and place.
         reservation.try_grow(rows * 4 * size_of::<u32>())?;
         let threads = threads.min(1 + rows / ROWS_PER_THREAD);
-        let Indexed { index, ids: mut places, id_count, has_duplicates } = Index::build(&layout, keys, threads);
+        let key_bounds: Vec<_> = (0..spec.build_keys.len()).map(|column| layout.bounds(column, &keys)).collect();
+        let Indexed { index, ids: mut places, id_count, has_duplicates } =
+            Index::build(&layout, keys, &key_bounds, threads);
         let starts = has_duplicates.then(|| group_by_id(&mut places, id_count));
         let mut next = matchable_rows as u32;
         for chunk in &unmatchable {
@@ -118,6 +123,7 @@ impl JoinTable {
             payload,
             rows,
             matched,
+            key_bounds,
             probing_workers: probers.into(),
             reservation,
         })
@@ -125,6 +131,28 @@ impl JoinTable {
 
     pub fn memory(&self) -> usize {
         self.reservation.size()
+    }
+
+    /// Whether nothing comes out whatever the probe side holds.
+    pub fn rejects_everything(&self) -> bool {
+        self.rows == 0 && self.spec.drops_unmatched_probe_rows()
+    }
+
+    /// The ranges that hold for the probe side: this join's own, and those of the joins `above` it.
+    pub fn probe_ranges(&self, above: Vec<KeyRange>) -> Vec<KeyRange> {
+        let spec = &self.spec;
+        // Without some of its partners, a build row could come out alone where it should not.
+        let mut ranges = pass_down(above, |column| match spec.output[column] {
+            Origin::Probe(column) if spec.build_alone == Alone::Never => Some(column),
+            _ => None,
+        });
+        if spec.drops_unmatched_probe_rows() {
+            let own = spec.probe_keys.iter().zip(&self.key_bounds);
+            ranges.extend(own.filter_map(|(key, bounds)| {
+                bounds.zip(bare_column(key)).map(|((low, high), column)| KeyRange { column, values: low..=high })
+            }));
+        }
+        ranges
     }
 
     #[inline]

@@ -35,6 +35,7 @@ use parking_lot::Mutex;
 use parquet::file::metadata::ParquetMetaData;
 
 use crate::expr::{can_renumber, renumber_columns};
+use crate::key_range::{KeyRange, bare_column, pass_down};
 pub use row_group::RowGroupReader;
 use source::ColumnSource;
 
@@ -59,7 +60,7 @@ struct File {
 
 impl Scan {
     /// `None` if `plan` is not a Parquet scan that can be read directly.
-    pub async fn open(plan: &dyn ExecutionPlan, context: &TaskContext) -> Result<Option<Self>> {
+    pub async fn open(plan: &dyn ExecutionPlan, ranges: Vec<KeyRange>, context: &TaskContext) -> Result<Option<Self>> {
         let scan =
             plan.downcast_ref::<DataSourceExec>().and_then(|scan| scan.downcast_to_file_source::<ParquetSource>());
         let Some((config, source)) = scan.filter(|(config, source)| is_plain(config, source)) else { return Ok(None) };
@@ -73,6 +74,9 @@ impl Scan {
             }
         }
         let wanted = projection.column_indices();
+        let projection =
+            projection.expr_iter().map(|expr| renumber_columns(&expr, &wanted)).collect::<Result<Vec<_>>>()?;
+        let ranges = pass_down(ranges, |column| bare_column(&projection[column]));
         let readers = reader_factory(config, source, context)?;
         let locations: Vec<_> = config.file_groups.iter().flat_map(|group| group.iter().cloned()).collect();
         let footers = futures::stream::iter(locations).map(|location| read_footer(Arc::clone(&readers), location));
@@ -81,7 +85,13 @@ impl Scan {
         while let Some((location, footer)) = footers.try_next().await? {
             let Some(columns) = source::locate(source, &wanted, &location, &footer) else { return Ok(None) };
             let file = Arc::new(File { location, footer, columns });
-            row_groups.extend(file.row_groups(source, &wanted).into_iter().map(|index| (Arc::clone(&file), index)));
+            let may_match = |&index: &usize| {
+                ranges
+                    .iter()
+                    .all(|range| file.columns[range.column].may_hold(&range.values, file.footer.row_group(index)))
+            };
+            let kept = file.row_groups(source, &wanted).into_iter().filter(may_match);
+            row_groups.extend(kept.map(|index| (Arc::clone(&file), index)));
         }
         drop(footers);
         // Large row groups go first, so that the workers finish together.
@@ -89,7 +99,7 @@ impl Scan {
         row_groups.sort_by_key(|(file, index)| file.footer.row_group(*index).num_rows().checked_ilog2());
         Ok(Some(Self {
             schema: Arc::new(table.project(&wanted)?),
-            projection: projection.expr_iter().map(|expr| renumber_columns(&expr, &wanted)).collect::<Result<_>>()?,
+            projection,
             readers,
             row_groups: Mutex::new(row_groups),
         }))

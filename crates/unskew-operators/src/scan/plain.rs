@@ -18,7 +18,8 @@ pub enum Physical {
     Boolean,
     Int32,
     Int64,
-    Int96 { nanos_per_tick: i64 },
+    Int96Micros,
+    Int96Nanos,
     Float,
     Double,
     Decimal { bytes: usize, precision: u8, scale: i8 },
@@ -38,9 +39,8 @@ impl Format {
         let values: ArrayRef = match self.physical {
             Physical::Int32 => Arc::new(Int64Array::from(fixed(body, count, |v| i64::from(i32::from_le_bytes(v)))?)),
             Physical::Int64 | Physical::Double => Arc::new(Int64Array::from(fixed(body, count, i64::from_le_bytes)?)),
-            Physical::Int96 { nanos_per_tick } => {
-                Arc::new(Int64Array::from(fixed(body, count, |value| int96_ticks(value, nanos_per_tick))?))
-            }
+            Physical::Int96Micros => Arc::new(Int64Array::from(fixed(body, count, int96_ticks::<1000>)?)),
+            Physical::Int96Nanos => Arc::new(Int64Array::from(fixed(body, count, int96_ticks::<1>)?)),
             Physical::Float => Arc::new(Float32Array::from(fixed(body, count, f32::from_le_bytes)?)),
             Physical::Decimal { bytes, precision, scale } => {
                 body.read(count * bytes, |values| decimals(values, bytes, DataType::Decimal128(precision, scale)))??
@@ -59,11 +59,11 @@ fn fixed<const BYTES: usize, T>(body: &mut Body, count: usize, decode: impl Fn([
 }
 
 /// Nanoseconds of the day, then a Julian day number.
-fn int96_ticks([nanos @ .., a, b, c, d]: [u8; 12], nanos_per_tick: i64) -> i64 {
+fn int96_ticks<const NANOS_PER_TICK: i64>([nanos @ .., a, b, c, d]: [u8; 12]) -> i64 {
     const JULIAN_DAY_OF_1970: i64 = 2_440_588;
     const NANOS_PER_DAY: i64 = 86_400_000_000_000;
     let days = i64::from(i32::from_le_bytes([a, b, c, d])) - JULIAN_DAY_OF_1970;
-    days.wrapping_mul(NANOS_PER_DAY / nanos_per_tick).wrapping_add(i64::from_le_bytes(nanos) / nanos_per_tick)
+    days.wrapping_mul(NANOS_PER_DAY / NANOS_PER_TICK).wrapping_add(i64::from_le_bytes(nanos) / NANOS_PER_TICK)
 }
 
 /// Big-endian integers of `width` bytes.

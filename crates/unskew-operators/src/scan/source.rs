@@ -1,14 +1,17 @@
 //! Matches the columns that a scan wants with those of one file.
 
-use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, Field, TimeUnit};
+use std::ops::RangeInclusive;
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Field, Int64Type, TimeUnit};
 use datafusion::common::ScalarValue;
 use datafusion::common::config::ParquetOptions;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileSource, ParquetSource};
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::{Encoding, Type};
-use parquet::file::metadata::ParquetMetaData;
+use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+use parquet::file::statistics::Statistics;
 use parquet::schema::types::ColumnDescriptor;
 
 use super::plain::{Format, Physical};
@@ -27,7 +30,25 @@ impl ColumnSource {
     /// Whether the footer's bounds hold in the table's type. They leave out NaN, and mean nothing for INT96.
     pub fn has_true_statistics(&self) -> bool {
         matches!(self, Self::Stored { format: Format { physical, conversion: None }, .. }
-            if !matches!(physical, Physical::Float | Physical::Double | Physical::Int96 { .. }))
+            if !matches!(physical, Physical::Float | Physical::Double | Physical::Int96Micros | Physical::Int96Nanos))
+    }
+
+    /// Whether the column may have one of these values in a row group.
+    pub fn may_hold(&self, values: &RangeInclusive<i64>, group: &RowGroupMetaData) -> bool {
+        let bounds = match self {
+            Self::Constant(value) => {
+                value.as_primitive_opt::<Int64Type>().map(|value| (value.value(0), value.value(0)))
+            }
+            Self::Stored { leaf, .. } if self.has_true_statistics() => match group.column(*leaf).statistics() {
+                Some(Statistics::Int32(s)) => {
+                    s.min_opt().zip(s.max_opt()).map(|(&low, &high)| (low.into(), high.into()))
+                }
+                Some(Statistics::Int64(s)) => s.min_opt().copied().zip(s.max_opt().copied()),
+                _ => None,
+            },
+            Self::Stored { .. } => None,
+        };
+        bounds.is_none_or(|(low, high)| low <= *values.end() && high >= *values.start())
     }
 }
 
@@ -103,11 +124,11 @@ fn format_of(leaf: &ColumnDescriptor, stored: &Field, wanted: &Field, options: &
 /// INT96 has no unit or zone of its own. It is read here only where the stock reader would not convert it again.
 fn int96_format(wanted: &DataType, options: &ParquetOptions) -> Option<Format> {
     let DataType::Timestamp(unit, zone) = wanted else { return None };
-    let nanos_per_tick = match (unit, options.coerce_int96.as_deref()) {
-        (TimeUnit::Microsecond, Some("us")) => 1000,
-        (TimeUnit::Nanosecond, None | Some("ns")) => 1,
+    let physical = match (unit, options.coerce_int96.as_deref()) {
+        (TimeUnit::Microsecond, Some("us")) => Physical::Int96Micros,
+        (TimeUnit::Nanosecond, None | Some("ns")) => Physical::Int96Nanos,
         _ => return None,
     };
     let is_zoned = options.coerce_int96.is_some() && options.coerce_int96_tz.is_some();
-    (zone.is_some() == is_zoned).then_some(Format { physical: Physical::Int96 { nanos_per_tick }, conversion: None })
+    (zone.is_some() == is_zoned).then_some(Format { physical, conversion: None })
 }

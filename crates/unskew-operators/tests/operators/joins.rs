@@ -79,3 +79,16 @@ fn not_in_is_left_to_the_stock_join() {
     let engines = Engines::with(&[("a", &a), ("b", &b)], 2);
     assert!(engines.check("SELECT id FROM a WHERE dense NOT IN (SELECT dense FROM b)").has("HashJoinExec"));
 }
+
+#[test]
+fn the_build_keys_range_skips_row_groups_only_where_unmatched_rows_are_dropped() {
+    let (fact, lookup) = (Table::large(60_000, 100, 1), Table::large(100, 100, 2));
+    let engines = Engines::with(&[("f", &fact), ("l", &lookup)], 2);
+    let rows_read =
+        |join: &str| engines.check(&format!("SELECT count(*), sum(f.amount) FROM {join}")).rows_read_directly();
+    assert_eq!(rows_read("f JOIN l ON f.id = l.id + 55000"), 10_100);
+    assert_eq!(rows_read("f JOIN l ON f.dense = l.dense JOIN l AS m ON f.id = m.id + 55000"), 10_200);
+    assert_eq!(rows_read("f JOIN l ON f.id = l.id AND l.id * l.id = 2"), 100);
+    assert_eq!(rows_read("f LEFT JOIN l ON f.id = l.id + 55000"), 60_100);
+    assert_eq!(rows_read("f LEFT ANTI JOIN l ON f.id = l.id + 55000"), 60_100);
+}
