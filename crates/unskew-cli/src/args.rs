@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use clap::error::ErrorKind;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use unskew::{SplitLimits, Strategy, WriteMode};
 
@@ -13,6 +14,7 @@ const EXAMPLES: &str = "\
 Examples:
   unskew demo
   unskew profile data/transactions --key merchant_id
+  unskew explain daily.sql --data data
   unskew run daily.sql --data data -o daily.parquet";
 
 const DEMO_EXAMPLES: &str = "\
@@ -26,14 +28,22 @@ Examples:
   unskew profile data/transactions --key merchant_id,event_date
   unskew profile events.csv --key user_id --where \"kind = 'click'\" --format json";
 
+const EXPLAIN_EXAMPLES: &str = "\
+Examples:
+  unskew explain daily.sql --data data
+  unskew explain daily.sql --data data --partitions 800 --broadcast-limit 10MB --format json";
+
 const RUN_EXAMPLES: &str = "\
 Examples:
   unskew run daily.sql --data data -o daily.parquet
   unskew run -c 'SELECT count(*) FROM t' --table t=events.csv
-  unskew run daily.sql --data data --partitions 200 --report tasks.json";
+  unskew run daily.sql --data data --partitions 200 --report tasks.json
+  unskew run daily.sql --data data --compare";
 
 const SPLIT: &str = "Adaptive split";
 
+/// Spark's default.
+pub const DEFAULT_PARTITIONS: usize = 200;
 const MOST_THREADS: u64 = 1024;
 const MOST_PARTITIONS: u64 = 100_000;
 
@@ -53,6 +63,9 @@ pub enum Command {
     /// Show a table's hot keys, and what they would do to N partitions
     #[command(help_template = EXAMPLES_FIRST, before_help = PROFILE_EXAMPLES)]
     Profile(ProfileArgs),
+    /// Show which fix each join of a query gets, and why, from samples alone
+    #[command(help_template = EXAMPLES_FIRST, before_help = EXPLAIN_EXAMPLES)]
+    Explain(Box<ExplainArgs>),
     /// Run a Spark SQL query with the skew gone
     #[command(help_template = EXAMPLES_FIRST, before_help = RUN_EXAMPLES)]
     Run(Box<RunArgs>),
@@ -63,7 +76,8 @@ impl Command {
         match self {
             Self::Demo(args) => args.machine.threads,
             Self::Profile(args) => args.machine.threads,
-            Self::Run(args) => args.machine.threads,
+            Self::Explain(args) => args.query.machine.threads,
+            Self::Run(args) => args.query.machine.threads,
         }
     }
 }
@@ -104,14 +118,14 @@ pub struct ProfileArgs {
     #[arg(long, value_name = "F", value_parser = fraction)]
     pub sample: Option<f64>,
     /// The shuffle tasks to judge by
-    #[arg(long, value_name = "N", default_value_t = 200, value_parser = one_to(MOST_PARTITIONS))]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_PARTITIONS, value_parser = one_to(MOST_PARTITIONS))]
     pub partitions: usize,
     /// The rows of one salt bucket [default: an even share, at most 2 million]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     pub target_rows: Option<u64>,
     /// How to print the profile
-    #[arg(long, value_enum, default_value_t = ProfileFormat::Table)]
-    pub format: ProfileFormat,
+    #[arg(long, value_enum, default_value_t = ViewFormat::Table)]
+    pub format: ViewFormat,
     /// The session's time zone, such as Asia/Kolkata
     #[arg(long, value_name = "ZONE", default_value = "UTC", allow_hyphen_values = true)]
     pub timezone: String,
@@ -121,7 +135,7 @@ pub struct ProfileArgs {
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("sql").required(true))]
-pub struct RunArgs {
+pub struct QueryArgs {
     /// A .sql file, or - for standard input
     #[arg(group = "sql")]
     pub query: Option<PathBuf>,
@@ -147,20 +161,7 @@ pub struct RunArgs {
     #[arg(long = "table", value_name = "NAME=PATH", value_parser = name_and_value, help_heading = "Tables")]
     pub tables: Vec<(String, String)>,
 
-    /// Write the result in the format of this extension; without one, as a folder of Parquet files
-    #[arg(short, long, value_name = "PATH", help_heading = "Output")]
-    pub output: Option<PathBuf>,
-    /// What to do if the output exists [default: refuse]
-    #[arg(long, value_enum, requires = "output", help_heading = "Output")]
-    pub mode: Option<Mode>,
-    /// How to print the result
-    #[arg(long, value_enum, default_value_t = ResultFormat::Table, conflicts_with = "output", help_heading = "Output")]
-    pub format: ResultFormat,
-    /// Write the stages, tasks, findings and fixes
-    #[arg(long, value_name = "FILE.json", value_parser = report_path, help_heading = "Output")]
-    pub report: Option<PathBuf>,
-
-    /// Rehearse the plan for N shuffle tasks that share no memory
+    /// Plan for N shuffle tasks that share no memory; a run rehearses that plan
     #[arg(long, value_name = "N", value_parser = one_to(MOST_PARTITIONS), help_heading = "Skew")]
     pub partitions: Option<usize>,
     /// The fix to use; off is the plain hash-partitioned plan
@@ -184,8 +185,52 @@ pub struct RunArgs {
     pub advisory_size: Option<usize>,
 }
 
+#[derive(Args)]
+pub struct ExplainArgs {
+    #[command(flatten)]
+    pub query: QueryArgs,
+    /// How to print the explanation
+    #[arg(long, value_enum, default_value_t = ViewFormat::Table, help_heading = "Output")]
+    pub format: ViewFormat,
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub query: QueryArgs,
+    /// Run under each strategy that applies, check that the answers are equal, and print their loads and times
+    #[arg(long, conflicts_with_all = ["output", "strategy"], help_heading = "Skew")]
+    pub compare: bool,
+
+    /// Write the result in the format of this extension; without one, as a folder of Parquet files
+    #[arg(short, long, value_name = "PATH", help_heading = "Output")]
+    pub output: Option<PathBuf>,
+    /// What to do if the output exists [default: refuse]
+    #[arg(long, value_enum, requires = "output", help_heading = "Output")]
+    pub mode: Option<Mode>,
+    /// How to print the result
+    #[arg(long, value_enum, default_value_t = ResultFormat::Table, conflicts_with = "output", help_heading = "Output")]
+    pub format: ResultFormat,
+    /// Write the stages, tasks, findings and fixes
+    #[arg(long, value_name = "FILE.json", value_parser = report_path, help_heading = "Output")]
+    pub report: Option<PathBuf>,
+}
+
+impl RunArgs {
+    /// The format of `--compare`, if it is asked for. Exits on one that only rows can have.
+    pub fn comparison_format(&self) -> Option<ViewFormat> {
+        self.compare.then(|| match self.format {
+            ResultFormat::Table => ViewFormat::Table,
+            ResultFormat::Json => ViewFormat::Json,
+            ResultFormat::Csv | ResultFormat::Markdown => {
+                clap::Error::raw(ErrorKind::ArgumentConflict, "--compare prints only --format table or json\n").exit()
+            }
+        })
+    }
+}
+
 #[derive(Clone, Copy, ValueEnum)]
-pub enum ProfileFormat {
+pub enum ViewFormat {
     Table,
     Json,
 }

@@ -12,6 +12,8 @@ use unskew_report::{is_unprintable, printable_lines};
 /// The characters shown on each side of a mistake in a long line.
 const EXCERPT_REACH: usize = 80;
 
+const OUT_OF_MEMORY: &str = "the query needs more memory than --memory-limit allows";
+
 pub struct Failure {
     message: String,
     span: Option<Span>,
@@ -40,6 +42,10 @@ impl Failure {
         }
     }
 
+    pub fn is_out_of_memory(&self) -> bool {
+        self.message == OUT_OF_MEMORY
+    }
+
     pub fn print(&self) {
         let style = AnsiColor::Red.on_default().bold();
         // If stderr is closed, the exit code still tells.
@@ -57,9 +63,7 @@ impl From<DataFusionError> for Failure {
             DataFusionError::NotImplemented(what) => format!("not supported: {what}"),
             DataFusionError::Internal(what) => format!("internal error: {what}"),
             // The memory pool's own text is a list of its consumers.
-            DataFusionError::ResourcesExhausted(what) if what.contains("memory pool") => {
-                "the query needs more memory than --memory-limit allows".to_owned()
-            }
+            DataFusionError::ResourcesExhausted(what) if what.contains("memory pool") => OUT_OF_MEMORY.to_owned(),
             root => root.message().into_owned(),
         };
         let message = message.split(DataFusionError::BACK_TRACE_SEP).next().unwrap_or_default().trim_end().to_owned();

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use unskew::profile::{ProfileOptions, profile_path};
 use unskew::{Catalog, Options};
 use unskew_core::ProfileReport;
-use unskew_report::{printable_lines, profile_view};
+use unskew_report::profile_view;
 
-use crate::args::{ProfileArgs, ProfileFormat};
+use crate::args::{ProfileArgs, ViewFormat};
 use crate::failure::Failure;
-use crate::print::print;
+use crate::print::{print, print_json};
 use crate::process::LastingSession;
 use crate::progress::Progress;
 
@@ -19,16 +19,10 @@ pub async fn profile(args: ProfileArgs) -> Result<(), Failure> {
     let session_options = Options { threads: machine.threads, timezone, ..Options::default() };
     let options = ProfileOptions { key, filter, sample, partitions, target_rows };
     let report = profile_with_progress(&path, &options, session_options).await?;
-    let text = match format {
-        ProfileFormat::Table => profile_view(&report),
-        ProfileFormat::Json => {
-            let json = serde_json::to_string_pretty(&report).map_err(|error| Failure::new(error.to_string()))?;
-            // JSON lets some controls through unescaped.
-            printable_lines(&json) + "\n"
-        }
-    };
-    print(text).await?;
-    Ok(())
+    match format {
+        ViewFormat::Table => print(profile_view(&report)).await.map(drop),
+        ViewFormat::Json => print_json(&report).await,
+    }
 }
 
 pub async fn profile_with_progress(

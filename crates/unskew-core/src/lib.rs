@@ -1,6 +1,8 @@
 //! What unskew knows about skew, free of any engine and of I/O: sketches, key profiles, decisions and reports.
 
+pub mod compare;
 pub mod decide;
+pub mod explain;
 mod hash;
 mod measures;
 mod profile;

@@ -5,7 +5,7 @@ use unskew_core::{Distinct, KeySummary, KeyValue, ProfileReport, Spread};
 use crate::text::Align::{Left, Right};
 use crate::text::{count, percent, printable, quantity, table};
 
-const HOT_KEYS_SHOWN: usize = 20;
+pub(crate) const HOT_KEYS_SHOWN: usize = 20;
 const BUSIEST_TASKS_SHOWN: usize = 5;
 const BAR_WIDTH: u64 = 40;
 
@@ -115,7 +115,7 @@ fn distinct(distinct: Distinct) -> String {
 }
 
 /// Text is quoted where it could be taken for NULL, for nothing, or for other text.
-fn value(value: &KeyValue) -> String {
+pub(crate) fn value(value: &KeyValue) -> String {
     match value {
         KeyValue::Null => "NULL".to_owned(),
         KeyValue::Boolean(boolean) => boolean.to_string(),

@@ -30,6 +30,11 @@ pub fn printable_lines(text: &str) -> String {
     text.split('\n').map(printable).collect::<Vec<_>>().join("\n")
 }
 
+/// Each line that is not empty, moved right by two spaces.
+pub fn indented(text: &str) -> String {
+    text.lines().map(|line| if line.is_empty() { "\n".to_owned() } else { format!("  {line}\n") }).collect()
+}
+
 /// `1,234,567`
 pub fn count(number: u64) -> String {
     match number {

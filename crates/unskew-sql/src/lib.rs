@@ -22,6 +22,7 @@ use datafusion::arrow::array::{ArrayRef, StringArray};
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 
+pub use bind::{Hint, HintKind, Hints, ScanId};
 pub use functions::function_names;
 pub use kernels::can_fail;
 pub use query::{Query, TableName};

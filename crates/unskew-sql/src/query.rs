@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::ast::{self, Visit, Visitor};
 
 use crate::error::{excerpt, refusal};
 use crate::time::Zone;
-use crate::{bind, syntax};
+use crate::{Hints, bind, syntax};
 
 /// Room for the deepest SQL that the limits allow, in a debug build. Only the pages that are used cost anything.
 const STACK_BYTES: usize = 64 << 20;
@@ -60,6 +60,15 @@ impl Query {
         state: &SessionState,
         tables: &HashMap<TableName, Arc<dyn TableProvider>>,
     ) -> Result<LogicalPlan> {
+        Ok(self.plan_with_hints(state, tables)?.0)
+    }
+
+    /// As [`Query::plan`], with the query's hints bound to the plan's scans.
+    pub fn plan_with_hints(
+        &self,
+        state: &SessionState,
+        tables: &HashMap<TableName, Arc<dyn TableProvider>>,
+    ) -> Result<(LogicalPlan, Hints)> {
         let zone = state.config().options().execution.time_zone.as_deref().map_or(Ok(Zone::UTC), Zone::parse)?;
         stacker::grow(STACK_BYTES, || bind::plan(&self.tree, tables, zone))
     }

@@ -1,6 +1,7 @@
 #![doc = include_str!("../../../docs/library.md")]
 
 mod adaptive;
+mod answer;
 mod extension;
 mod footers;
 mod job;
@@ -11,6 +12,7 @@ mod sample;
 mod session;
 mod size;
 
+pub use answer::{Answer, Difference, SortedAnswer};
 pub use datafusion;
 pub use extension::UnskewExt;
 pub use job::Job;

@@ -10,10 +10,11 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionConfig;
+use unskew_core::explain::Explanation;
 use unskew_io::{Catalog, open_table};
-use unskew_sql::{Query, TableName, with_spark_semantics};
+use unskew_sql::{Hints, Query, TableName, with_spark_semantics};
 
-use crate::plan::Planner;
+use crate::plan::{Planner, QueryHints, Request};
 use crate::{Job, Options, UnskewExt};
 
 /// Runs Spark SQL on the tables of a [`Catalog`].
@@ -41,6 +42,20 @@ impl Session {
 
     /// Opens the query's tables and plans it, with Spark's semantics applied and nothing optimised.
     pub async fn logical_plan(&self, query: &Query) -> Result<LogicalPlan> {
+        Ok(self.bind(query).await?.0)
+    }
+
+    /// Chooses the query's fixes, and makes it ready to run once.
+    pub async fn prepare(&self, query: &Query) -> Result<Job> {
+        self.plan(query, false).await
+    }
+
+    /// The fixes that [`Session::prepare`] chooses, and why. It reads samples and runs nothing.
+    pub async fn explain(&self, query: &Query) -> Result<Explanation> {
+        Ok(self.plan(query, true).await?.explanation())
+    }
+
+    async fn bind(&self, query: &Query) -> Result<(LogicalPlan, Hints)> {
         let mut tables = HashMap::new();
         for name in query.tables() {
             let table = match &name {
@@ -49,17 +64,20 @@ impl Session {
             };
             tables.insert(name, table);
         }
-        query.plan(&self.state, &tables)
+        query.plan_with_hints(&self.state, &tables)
     }
 
-    /// Chooses the query's fixes, and makes it ready to run once.
-    pub async fn prepare(&self, query: &Query) -> Result<Job> {
+    async fn plan(&self, query: &Query, explains: bool) -> Result<Job> {
         let started = Instant::now();
-        let plan = self.state.optimize(&self.logical_plan(query).await?)?;
+        let (plan, hints) = self.bind(query).await?;
+        let plan = self.state.optimize(&plan)?;
+        let (hints, notices) = QueryHints::new(hints, &plan);
         let planner: &dyn Any = self.state.query_planner().as_ref();
         let planner: &Planner =
             planner.downcast_ref().ok_or_else(|| internal_datafusion_err!("the session lost unskew's planner"))?;
-        let (plan, notes) = planner.plan(&plan, &self.state, unskew_sql::can_fail).await?;
+        let (plan, mut notes) =
+            planner.plan(&plan, &self.state, unskew_sql::can_fail, Request { hints, explains }).await?;
+        notes.notices.extend(notices);
         Job::new(plan, notes, self.state.task_ctx(), self.options.clone(), started)
     }
 }

@@ -7,29 +7,25 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 use std::{fs, io};
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::compute::concat_batches;
-use datafusion::error::DataFusionError;
-use futures::TryStreamExt;
 use serde::Serialize;
 use tempfile::TempDir;
 use unskew::profile::ProfileOptions;
 use unskew::{Catalog, Options, Query, Strategy};
 use unskew_core::Report;
-use unskew_report::{fixes_line, hot_keys_table, quantity, seconds, task_comparison};
+use unskew_report::{fixes_line, hot_keys_table, indented, quantity, seconds, task_comparison};
 
 use self::data::{MERCHANT_COUNT, MERCHANTS, TRANSACTIONS};
 use crate::args::DemoArgs;
+use crate::compare::Referee;
 use crate::failure::Failure;
 use crate::print::{note, print};
 use crate::process::LastingSession;
 use crate::profile::profile_with_progress;
 use crate::report_file::ReportFile;
-use crate::run::start_job;
+use crate::run::watch_job;
 
 const PARTITIONS: usize = 200;
 
-/// Ordered, so that equal answers are equal batches.
 const QUERY: &str = "   SELECT m.category, t.event_date, count(*) AS txns, sum(t.amount) AS total
    FROM transactions t JOIN merchants m ON t.merchant_id = m.merchant_id
    GROUP BY m.category, t.event_date ORDER BY m.category, t.event_date";
@@ -40,12 +36,6 @@ struct DemoReport {
     #[serde(flatten)]
     with_fix: Report,
     without_fix: Report,
-}
-
-struct Run {
-    answer: RecordBatch,
-    report: Report,
-    seconds: f64,
 }
 
 pub async fn demo(args: DemoArgs) -> Result<(), Failure> {
@@ -72,20 +62,20 @@ pub async fn demo(args: DemoArgs) -> Result<(), Failure> {
 
     print(format!("3. The join, rehearsed at {PARTITIONS} partitions:\n\n{QUERY}\n\n")).await?;
     let rehearsal = |strategy| Options { partitions: Some(PARTITIONS), strategy, ..local() };
-    let without_fix = run_join(folder, rehearsal(Strategy::Off)).await?;
-    let with_fix = run_join(folder, rehearsal(Strategy::Auto)).await?;
-    check_equal(&without_fix, &with_fix)?;
+    let mut referee = Referee::new(None)?;
+    let without_fix = run_join(&mut referee, folder, rehearsal(Strategy::Off)).await?;
+    let with_fix = run_join(&mut referee, folder, rehearsal(Strategy::Auto)).await?;
     print(format!(
         "{}\n   The fix: {}.\n   The answers are equal: {}, compared value by value.\n\n",
-        indented(&task_comparison(&[("without the fix", &without_fix.report), ("with the fix", &with_fix.report)])),
-        fixes_line(&with_fix.report),
-        quantity(with_fix.answer.num_rows() as u64, "row"),
+        indented(&task_comparison(&[("without the fix", &without_fix), ("with the fix", &with_fix)])),
+        fixes_line(&with_fix),
+        quantity(referee.rows(), "row"),
     ))
     .await?;
 
-    let plain = run_join(folder, local()).await?;
-    check_equal(&without_fix, &plain)?;
-    print(format!("4. On this machine alone, `unskew run` gives that answer in {}.\n", seconds(plain.seconds))).await?;
+    let plain = run_join(&mut referee, folder, local()).await?;
+    print(format!("4. On this machine alone, `unskew run` gives that answer in {}.\n", seconds(plain.wall_seconds)))
+        .await?;
 
     if let Some(keep) = &args.keep {
         let moved =
@@ -93,7 +83,7 @@ pub async fn demo(args: DemoArgs) -> Result<(), Failure> {
         moved.map_err(|error| Failure::cannot("keep the data in", keep.display(), error))?;
         note(&format!("The tables are in {}", keep.display()));
     }
-    let report = DemoReport { with_fix: with_fix.report, without_fix: without_fix.report };
+    let report = DemoReport { with_fix, without_fix };
     report_file.map_or(Ok(()), |file| file.write(&report))
 }
 
@@ -107,24 +97,11 @@ fn scratch_folder(keep: Option<&Path>) -> Result<TempDir, Failure> {
     create().map_err(|error| Failure::cannot("make the demo's data in", parent.display(), error))
 }
 
-async fn run_join(folder: &Path, options: Options) -> Result<Run, Failure> {
-    let started = Instant::now();
+async fn run_join(referee: &mut Referee, folder: &Path, options: Options) -> Result<Report, Failure> {
     let mut catalog = Catalog::default();
     catalog.add_folder(folder)?;
+    let strategy = options.strategy;
     let session = LastingSession::new(options, catalog)?;
-    let (job, _progress) = start_job(&session, &Query::parse(QUERY, &BTreeMap::new())?).await?;
-    let batches: Vec<RecordBatch> = job.stream()?.try_collect().await?;
-    let answer = concat_batches(&job.plan().schema(), &batches).map_err(DataFusionError::from)?;
-    Ok(Run { answer, seconds: started.elapsed().as_secs_f64(), report: job.report() })
-}
-
-fn check_equal(expected: &Run, found: &Run) -> Result<(), Failure> {
-    if expected.answer.columns() == found.answer.columns() {
-        return Ok(());
-    }
-    Err(Failure::new("the answers without and with the fix differ, which is a bug in unskew"))
-}
-
-fn indented(table: &str) -> String {
-    table.lines().map(|line| format!("  {line}\n")).collect()
+    let (job, _progress) = watch_job(&session, &Query::parse(QUERY, &BTreeMap::new())?).await?;
+    referee.run(strategy.name(), job).await
 }

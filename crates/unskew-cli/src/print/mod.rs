@@ -9,6 +9,7 @@ use datafusion::arrow::array::{Array, RecordBatch, StringArray};
 use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
+use serde::Serialize;
 use unskew::profile::value_texts;
 use unskew_report::{Align, printable, printable_lines, quantity, table};
 
@@ -42,6 +43,12 @@ pub async fn print(text: String) -> Result<Reader, Failure> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Reader::Gone),
         Err(error) => Err(Failure::cannot("write to", "standard output", error)),
     }
+}
+
+pub async fn print_json(value: &impl Serialize) -> Result<(), Failure> {
+    let json = serde_json::to_string_pretty(value).map_err(|error| Failure::new(error.to_string()))?;
+    // JSON lets some controls through unescaped.
+    print(printable_lines(&json) + "\n").await.map(drop)
 }
 
 pub fn note(text: &str) {

@@ -3,9 +3,11 @@
 #![cfg(test)]
 
 mod bad_input;
+mod compare;
 mod demo;
 mod process;
 mod profile;
 mod run;
 mod sandbox;
 mod spark_hash;
+mod split;

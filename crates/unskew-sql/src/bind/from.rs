@@ -72,7 +72,7 @@ impl<'a> Binder<'a> {
             TableFactor::Unpivot { .. } => Err(refusal("UNPIVOT")),
             _ => Err(refusal(format!("{} in FROM", excerpt(factor)))),
         };
-        relation.map_err(|error| at(error, factor.span()))
+        relation.inspect(|relation| self.offer_to_hints(factor, relation)).map_err(|error| at(error, factor.span()))
     }
 
     fn table(&mut self, name: &ast::ObjectName) -> Result<Relation> {

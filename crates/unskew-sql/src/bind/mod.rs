@@ -7,6 +7,7 @@ mod call;
 mod expr;
 mod from;
 mod group;
+mod hints;
 mod literal;
 mod scope;
 mod select;
@@ -33,6 +34,8 @@ use crate::kernels::arguments_of;
 use crate::syntax::{MAX_DEPTH, too_deep};
 use crate::time::Zone;
 use crate::value::Value;
+use hints::Nameable;
+pub use hints::{Hint, HintKind, Hints, ScanId};
 use scope::{Named, Relation, Scope};
 use select::Block;
 use subquery::SubqueryJoin;
@@ -44,7 +47,7 @@ pub fn plan(
     query: &ast::Query,
     tables: &HashMap<TableName, Arc<dyn TableProvider>>,
     zone: Zone,
-) -> Result<LogicalPlan> {
+) -> Result<(LogicalPlan, Hints)> {
     let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64);
     let mut binder = Binder {
         tables,
@@ -58,10 +61,12 @@ pub fn plan(
         names: 0,
         queries: 0,
         query_depth: 0,
+        hints: Hints::default(),
+        nameable: None,
     };
     let plan = name_output(binder.query(query)?)?;
     check_plan(&plan)?;
-    Ok(plan)
+    Ok((plan, binder.hints))
 }
 
 struct Binder<'a> {
@@ -80,6 +85,9 @@ struct Binder<'a> {
     names: usize,
     queries: usize,
     query_depth: usize,
+    hints: Hints,
+    /// What hints can name. `None` until a hint is seen.
+    nameable: Option<Vec<Nameable>>,
 }
 
 enum Bound {

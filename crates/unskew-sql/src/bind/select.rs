@@ -31,7 +31,10 @@ impl<'a> Binder<'a> {
         correlates: bool,
     ) -> Result<Bound> {
         check_clauses(select).map_err(|error| at(error, select.select_token.0.span))?;
-        let Relation { plan, columns } = self.tables(&select.from)?;
+        let first_nameable = self.expect_hints(select);
+        let from = self.tables(&select.from)?;
+        self.bind_hints(select, &from, first_nameable);
+        let Relation { plan, columns } = from;
         let scope = Scope { windows: &select.named_window, ..Scope::of(&columns) };
         let (mut plan, correlation) =
             self.where_clause(plan, select.selection.as_ref(), &Scope { correlates, ..scope })?;

@@ -36,6 +36,7 @@ impl Dialect for Spark {
         supports_lambda_functions,
         supports_select_wildcard_except,
         supports_nested_comments,
+        supports_comment_optimizer_hint,
         supports_values_as_table_factor,
         supports_parens_around_table_factor,
         supports_cross_join_constraint,

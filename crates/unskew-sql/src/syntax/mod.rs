@@ -1,6 +1,7 @@
 //! From SQL text to a syntax tree: variables, Spark's literals, and syntax errors.
 
 mod dialect;
+mod hints;
 
 use std::collections::BTreeMap;
 
@@ -12,6 +13,7 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan
 
 use crate::error::{at, mistake, refusal};
 use dialect::Spark;
+pub use hints::parse_hints;
 
 /// How deep parentheses, calls and subqueries may nest.
 const MAX_NESTING: usize = 100;
@@ -73,7 +75,7 @@ fn substitute(sql: &str, vars: &BTreeMap<String, String>) -> String {
     out
 }
 
-/// Spark's tokens, without white space and comments.
+/// Spark's tokens, without white space and without comments other than hints.
 fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
     let raw = Tokenizer::new(&Spark, sql).with_unescape(false).tokenize_with_location().map_err(|error| {
         let end = Location::new(error.location.line, error.location.column + 1);
@@ -89,7 +91,7 @@ fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
         }
         let touching = tokens.last().filter(|last| last.span.end == span.start).map(|last| &last.token);
         let (mut token, mut joins_last) = match (touching, token) {
-            (_, Token::Whitespace(_)) => continue,
+            (_, Token::Whitespace(space)) if !hints::is_hint(space, &tokens) => continue,
             (Some(Token::Word(word)), Token::SingleQuotedString(text) | Token::DoubleQuotedString(text))
                 if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("r") =>
             {

@@ -44,8 +44,7 @@ impl Group {
         if let Some(exchange) = top.downcast_ref::<RepartitionExec>() {
             let Partitioning::Hash(keys, _) = exchange.partitioning() else { return None };
             let shuffle = Shuffle { exchange: Arc::clone(top), keys: keys.clone(), may_split: true };
-            // Merged partitions would not be in order, and an endless input cannot be stored.
-            let can_store = top.output_ordering().is_none() && !top.boundedness().is_unbounded();
+            let can_store = !top.boundedness().is_unbounded();
             return can_store.then(|| Self { shuffles: vec![shuffle], is_repeatable: true });
         }
         let tasks = top.output_partitioning().partition_count();

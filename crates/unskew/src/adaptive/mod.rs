@@ -30,7 +30,7 @@ use unskew_core::split::{MeasuredShuffle, MeasuredStage, SplitLimits};
 
 pub(crate) use self::group::Group;
 use self::read::StoredReadExec;
-pub(crate) use self::rule::AdaptShuffles;
+pub(crate) use self::rule::{AdaptShuffles, adapts};
 use self::store::StoredShuffle;
 use crate::size::{estimated_rows, scans};
 

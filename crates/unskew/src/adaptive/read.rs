@@ -10,10 +10,11 @@ use datafusion::common::exec_datafusion_err;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::coop::make_cooperative;
+use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
 use futures::stream;
 use parking_lot::Mutex;
 
@@ -66,6 +67,14 @@ impl ExecutionPlan for StoredReadExec {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let runs = self.tasks[partition].lock().take();
         let runs = runs.ok_or_else(|| exec_datafusion_err!("a plan with shuffles runs only once; plan it again"))?;
+        // The operators above may rely on an order that the shuffle promised, and merged partitions are not in it.
+        if let Some(order) = self.properties.output_ordering() {
+            let unordered = EquivalenceProperties::new(self.schema());
+            let unordered = self.properties.as_ref().clone().with_eq_properties(unordered);
+            let one_task =
+                Self::new(Arc::new(unordered.with_partitioning(Partitioning::UnknownPartitioning(1))), vec![runs]);
+            return SortExec::new(order.clone(), Arc::new(one_task)).execute(0, context);
+        }
         let (schema, batch_rows) = (self.schema(), context.session_config().batch_size());
         let mut runs = runs.into_iter().peekable();
         let batches = iter::from_fn(move || {

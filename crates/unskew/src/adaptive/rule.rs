@@ -26,6 +26,11 @@ use super::group::{broadcast_inputs, needs_partitioning};
 use super::{AdaptiveExec, Group, Plan, Settings};
 use crate::Options;
 
+/// Whether the plan splits and merges the partitions that it stores.
+pub(crate) fn adapts(options: &Options) -> bool {
+    options.partitions.is_some() && matches!(options.strategy, Strategy::Auto | Strategy::Split)
+}
+
 /// Runs last: later rules would not know that a marked operator must keep its shuffles.
 #[derive(Debug)]
 pub(crate) struct AdaptShuffles(Settings);
@@ -34,7 +39,7 @@ impl AdaptShuffles {
     /// `None` if the options ask for a plan that stores no shuffle.
     pub(crate) fn new(options: &Options) -> Option<Self> {
         let is_forced = options.strategy == Strategy::Split;
-        let limits = (is_forced || options.strategy == Strategy::Auto).then_some(options.split);
+        let limits = adapts(options).then_some(options.split);
         // Streaming spares the disk, but all tasks must then run at once, each with its own hash table.
         let streams = options.strategy == Strategy::Off && options.memory_limit.is_none();
         let settings = Settings { limits, is_forced, target_rows: options.target_rows };

@@ -1,11 +1,12 @@
 //! A planned query, and the account of its run.
 
+mod explain;
 mod key_sample;
 mod local;
 mod meter;
 mod operators;
+mod splittable;
 mod stages;
-mod unsplit;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -13,11 +14,12 @@ use std::time::Instant;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use unskew_core::decide::JoinFix;
+use unskew_core::explain::Explanation;
 use unskew_core::report::{Finding, FindingKind, Fix, REPORT_VERSION, SampledKey, Stage};
 use unskew_core::{Report, Strategy, load};
 
 use self::stages::MeteredStages;
-use self::unsplit::unsplittable;
 use crate::Options;
 use crate::extension::uses_our_operators;
 use crate::plan::Notes;
@@ -29,6 +31,7 @@ pub struct Job(Arc<Planned>);
 
 struct Planned {
     plan: Arc<dyn ExecutionPlan>,
+    unmetered: Arc<dyn ExecutionPlan>,
     context: Arc<TaskContext>,
     options: Options,
     notes: Notes,
@@ -85,15 +88,16 @@ impl Job {
     ) -> Result<Self> {
         let table_rows = scans(&plan).into_iter().map(|scan| estimated_rows(scan.as_ref())).collect();
         if options.strategy == Strategy::Split {
-            notes.notices.extend(unsplittable(&plan, &options));
+            notes.notices.extend(splittable::notices(&plan, &options));
         }
+        let unmetered = Arc::clone(&plan);
         let (plan, meters) = if uses_our_operators(&options) {
             (plan, None)
         } else {
             let (plan, meters) = MeteredStages::insert(plan, &options)?;
             (plan, Some(meters))
         };
-        Ok(Self(Arc::new(Planned { plan, context, options, notes, meters, table_rows, started })))
+        Ok(Self(Arc::new(Planned { plan, unmetered, context, options, notes, meters, table_rows, started })))
     }
 
     pub fn plan(&self) -> Arc<dyn ExecutionPlan> {
@@ -112,6 +116,24 @@ impl Job {
     /// What the user should be told about the plan, such as a forced strategy that could not be followed.
     pub fn notices(&self) -> Vec<String> {
         self.0.notes.notices.clone()
+    }
+
+    /// Whether the plan has a place for the fix that the strategy forces. True if it forces none.
+    pub fn uses_forced_fix(&self) -> bool {
+        let Planned { unmetered, options, notes, .. } = self.0.as_ref();
+        match options.strategy {
+            Strategy::Auto | Strategy::Off => true,
+            Strategy::Split => splittable::shuffled_joins(unmetered).iter().any(|join| join.may_split()),
+            Strategy::Broadcast => notes.joins.iter().any(|note| matches!(note.decision.fix, JoinFix::Broadcast(_))),
+            _ => {
+                !notes.fixes.is_empty()
+                    || notes.joins.iter().any(|note| note.decision.keys.iter().any(|key| key.remedy().is_some()))
+            }
+        }
+    }
+
+    pub(crate) fn explanation(&self) -> Explanation {
+        explain::explanation(&self.0)
     }
 
     /// The rows read from tables so far, and how many they hold, where that is known.

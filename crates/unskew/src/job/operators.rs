@@ -57,15 +57,24 @@ pub(super) fn bare_names(key: &Arc<dyn PhysicalExpr>, plan: &dyn ExecutionPlan) 
     let mut columns = Vec::from_iter(collect_columns(key));
     columns.sort_by_key(Column::index);
     let names = |column: Column| match source(&column, plan) {
-        Some((source, Some(input))) => bare_names(&source, input.as_ref()),
+        Some((source, Some(input))) => match bare_names(&source, input.as_ref()) {
+            // The result of an aggregate or a window is better known by its alias.
+            names if names.iter().any(|name| name.contains('(')) => vec![as_written(column.name()).to_owned()],
+            names => names,
+        },
         Some((source, None)) => {
             let mut names: Vec<_> = collect_columns(&source).iter().map(|column| column.name().to_owned()).collect();
             names.sort();
             names
         }
-        None => vec![column.name().to_owned()],
+        None => vec![as_written(column.name()).to_owned()],
     };
     columns.into_iter().flat_map(names).collect()
+}
+
+/// A computed column's name without the number that makes it unique in the plan.
+pub(super) fn as_written(name: &str) -> &str {
+    name.rsplit_once('#').filter(|(_, number)| number.parse::<usize>().is_ok()).map_or(name, |(name, _)| name)
 }
 
 /// The expression that gives one of the plan's columns, and the input that it reads: `None` for a scan's files.

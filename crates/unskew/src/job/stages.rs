@@ -87,7 +87,7 @@ impl MeteredStages {
         };
         let mut account = Account { broadcasts: self.broadcasts.iter().map(broadcast).collect(), ..Account::default() };
         for stage in &self.stages {
-            account.push(stage.measured(), || stage.busiest_shuffle(timezone));
+            account.push(stage.measured(), || stage.skew(timezone));
             account.splits.extend(stage.splits());
         }
         account
@@ -202,21 +202,25 @@ impl MeteredStage {
     fn splits(&self) -> impl Iterator<Item = Fix> {
         let has_split = |stored: &&Stored| stored.outcome.get().is_some_and(|outcome| outcome.split_partitions > 0);
         self.parts.stored.iter().filter(has_split).map(|stored| {
-            let reader = self.parts.inlets[stored.inlets.clone()].iter().rev().find_map(|inlet| inlet.shuffle.as_ref());
+            let reader = busiest_shuffle(&self.parts.inlets[stored.inlets.clone()]);
             Fix {
                 kind: FixKind::Split,
-                keys: reader.map(|reader| reader.keys.clone()).unwrap_or_default(),
+                keys: reader.map(|(_, reader)| reader.keys.clone()).unwrap_or_default(),
                 broadcast_bytes: 0,
             }
         })
     }
 
     /// The shuffle that gives one task the most rows, and its hot keys.
-    fn busiest_shuffle(&self, timezone: &str) -> Option<(Reader, Vec<SampledKey>)> {
-        let shuffles = self.parts.inlets.iter().filter_map(|inlet| Some((&inlet.meter, inlet.shuffle.as_ref()?)));
-        let (meter, reader) = shuffles.max_by_key(|(meter, _)| meter.readings().map(|reading| reading.rows).max())?;
+    fn skew(&self, timezone: &str) -> Option<(Reader, Vec<SampledKey>)> {
+        let (meter, reader) = busiest_shuffle(&self.parts.inlets)?;
         Some((reader.clone(), hot_keys(meter, timezone).unwrap_or_default()))
     }
+}
+
+fn busiest_shuffle(inlets: &[Inlet]) -> Option<(&Meter, &Reader)> {
+    let shuffles = inlets.iter().filter_map(|inlet| Some((inlet.meter.as_ref(), inlet.shuffle.as_ref()?)));
+    shuffles.max_by_key(|(meter, _)| meter.readings().map(|reading| reading.rows).max())
 }
 
 fn hot_keys(shuffle: &Meter, timezone: &str) -> Result<Vec<SampledKey>> {

@@ -41,7 +41,7 @@ pub(super) fn input(join: &Join, side: Side) -> &LogicalPlan {
     side.pick(&join.left, &join.right)
 }
 
-pub(super) fn keys(join: &Join, side: Side) -> Vec<Expr> {
+pub(crate) fn keys(join: &Join, side: Side) -> Vec<Expr> {
     join.on.iter().map(|(left, right)| side.pick(left, right).clone()).collect()
 }
 
@@ -70,7 +70,7 @@ pub(crate) fn is_preserved(join_type: JoinType, side: Side) -> bool {
 }
 
 /// The names of the columns in `exprs`, without their tables.
-pub(super) fn bare_names(exprs: &[Expr]) -> Vec<String> {
+pub(crate) fn bare_names(exprs: &[Expr]) -> Vec<String> {
     let mut names = Vec::new();
     for expr in exprs {
         let mut columns = Vec::from_iter(expr.column_refs());

@@ -5,6 +5,7 @@
 
 mod estimate;
 mod evidence;
+mod hints;
 mod join_mark;
 mod lineage;
 mod place_joins;
@@ -28,13 +29,22 @@ use unskew_core::decide::{PreAggregateDeclined, Target, default_broadcast_limit}
 use unskew_core::report::{Fix, FixKind};
 
 use self::evidence::Evidence;
+pub(crate) use self::hints::QueryHints;
+pub(crate) use self::lineage::{bare_names, is_preserved, keys};
 pub use self::place_joins::JoinNote;
-pub(crate) use self::lineage::is_preserved;
 pub(crate) use self::placement_rules::{CopiedSide, add_placement_rules};
 use crate::Options;
 
 /// Whether some row could make a call of a scalar function fail.
 pub(crate) type CallCanFail = fn(&Expr) -> bool;
+
+/// What a caller adds to the plan itself.
+#[derive(Debug, Default)]
+pub(crate) struct Request {
+    pub(crate) hints: QueryHints,
+    /// Look at every join's keys, also where the decision does not need them.
+    pub(crate) explains: bool,
+}
 
 /// What the planner has to tell about a plan.
 #[derive(Debug, Default)]
@@ -71,6 +81,7 @@ impl Planner {
         plan: &LogicalPlan,
         state: &dyn Session,
         call_can_fail: CallCanFail,
+        Request { hints, explains }: Request,
     ) -> Result<(Arc<dyn ExecutionPlan>, Notes)> {
         let mut planning = Planning {
             target: self.target(state),
@@ -78,6 +89,8 @@ impl Planner {
             notes: Notes::default(),
             names: 0,
             call_can_fail,
+            hints,
+            explains,
         };
         let mut plan = plan.clone();
         for pass in [Pass::PreAggregate, Pass::PlaceJoins] {
@@ -113,7 +126,7 @@ impl Planner {
 impl QueryPlanner for Planner {
     async fn create_physical_plan(&self, plan: &LogicalPlan, state: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
         // Nothing is known of another session's functions.
-        Ok(self.plan(plan, state, |_| true).await?.0)
+        Ok(self.plan(plan, state, |_| true, Request::default()).await?.0)
     }
 }
 
@@ -132,6 +145,8 @@ struct Planning<'a> {
     /// How many columns the fixes have added, which keeps their names apart.
     names: usize,
     call_can_fail: CallCanFail,
+    hints: QueryHints,
+    explains: bool,
 }
 
 impl Planning<'_> {

@@ -68,6 +68,9 @@ impl Planning<'_> {
     }
 
     pub(super) async fn decide_join(&mut self, join: &Join) -> JoinFix {
+        if let Some(side) = self.hints.on(join).broadcast.filter(|_| self.target.strategy != Strategy::Off) {
+            return JoinFix::Broadcast(side);
+        }
         let keys = match (join.null_aware, join.on.is_empty()) {
             (true, _) => JoinKeys::NullAware,
             (false, true) => JoinKeys::None,

@@ -1,7 +1,11 @@
 //! The planner's fixes, its samples and its reports.
 
 #[cfg(test)]
+mod answers;
+#[cfg(test)]
 mod broadcast;
+#[cfg(test)]
+mod hints;
 #[cfg(test)]
 mod library;
 #[cfg(test)]

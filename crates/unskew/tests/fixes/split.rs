@@ -111,6 +111,12 @@ async fn a_shuffle_beyond_the_memory_limit_is_spilled() {
 }
 
 #[tokio::test]
+async fn an_order_that_the_shuffle_keeps_survives() {
+    let sql = "SELECT a.id FROM range(50) b JOIN range(5000) a ON greatest(a.id % 200 - 150, 0) = b.id ORDER BY a.id LIMIT 900";
+    assert_eq!(Shops::new().await.check(sql, forced()).await.count(FixKind::Split), 1);
+}
+
+#[tokio::test]
 async fn the_local_plan_has_nothing_to_split() {
     let run = Shops::new().await.check(JOIN, local(Split)).await;
     assert!(run.notices[0].contains("--partitions"));
