@@ -165,7 +165,7 @@ impl Vector {
 
     /// The rows in which a condition is true, and neither false nor NULL.
     pub fn is_true(&self) -> Result<BooleanBuffer> {
-        if let Some(codes) = &self.codes {
+        if let Some(codes) = self.codes.as_ref().filter(|codes| self.values.len() <= 64 * codes.len()) {
             return Ok(gather_bits(&Self::flat(Arc::clone(&self.values)).is_true()?, codes));
         }
         let array = self.to_arrow(&DataType::Boolean)?;
@@ -203,10 +203,12 @@ impl Vector {
 
     /// The memory of this vector's own rows. A dictionary is shared, and not counted.
     pub fn memory(&self) -> usize {
-        self.codes.as_ref().map_or_else(
-            || self.values.to_data().get_slice_memory_size().unwrap_or_else(|_| self.values.get_array_memory_size()),
-            |codes| codes.len() * size_of::<u32>(),
-        )
+        if let Some(codes) = &self.codes {
+            return size_of_val(&codes[..]);
+        }
+        let outside_views = self.values.as_string_view_opt().map_or(0, StringViewArray::total_buffer_bytes_used);
+        outside_views
+            + self.values.to_data().get_slice_memory_size().unwrap_or_else(|_| self.values.get_array_memory_size())
     }
 }
 

@@ -3,15 +3,16 @@
 mod exact;
 mod phases;
 mod spec;
+mod spill;
 mod totals;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::Result;
+use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::coop::make_cooperative;
@@ -27,13 +28,14 @@ use crate::handout::Handout;
 use crate::load::{Loads, Meter, WorkerLoad};
 use crate::node::{statistics_of, unordered_properties};
 use crate::pipeline::Pipeline;
-use phases::{Merge, OUT_OF_MEMORY, total_rows};
+use phases::{Merge, Shared, total_rows};
 use spec::AggregateSpec;
+use spill::{Spill, merge_spills};
 
 /// Aggregates like the pair of `AggregateExec`s that it replaces.
 ///
 /// Nothing comes out until the input has ended, and then in no order. Groups are reserved from the memory pool; if
-/// they do not fit, the input is read again by the stock operator, which spills.
+/// they do not fit, they go to disk, and the stock operator merges them from there.
 #[derive(Debug)]
 pub struct SharedAggregateExec {
     spec: Arc<AggregateSpec>,
@@ -46,8 +48,8 @@ pub struct SharedAggregateExec {
 
 /// What is left to do for one output partition once the input has been read.
 enum Share {
-    Merge { merge: Box<Merge>, reservation: Arc<MemoryReservation>, meter: Meter },
-    Spill(SendableRecordBatchStream),
+    Merge { merge: Box<Merge>, shared: Arc<Shared>, meter: Meter },
+    Spilled(SendableRecordBatchStream),
     Nothing,
 }
 
@@ -69,27 +71,26 @@ impl SharedAggregateExec {
         let (spec, input, loads) = (Arc::clone(&self.spec), Arc::clone(&self.input), self.loads.clone());
         let (workers, partitions) = (self.threads, self.properties.partitioning.partition_count());
         async move {
-            let reservation = Arc::new(MemoryConsumer::new("SharedAggregateExec").register(context.memory_pool()));
-            let pipeline = Pipeline { name: "aggregate", plan: Arc::clone(&input), workers, loads: loads.clone() };
-            let layout = Arc::default();
-            let total = |worker| total_rows(worker, Arc::clone(&spec), Arc::clone(&layout), Arc::clone(&reservation));
-            match pipeline.run(Arc::clone(&context), total).await {
-                Ok(partials) => {
-                    let partials = Arc::new(partials.into_iter().flatten().collect());
-                    let share = |(partition, meter)| Share::Merge {
-                        merge: Box::new(Merge::new(Arc::clone(&spec), Arc::clone(&partials), partition, partitions)),
-                        reservation: Arc::clone(&reservation),
-                        meter,
-                    };
-                    Ok(loads.add("aggregate merge", false, partitions).into_iter().enumerate().map(share).collect())
-                }
-                Err(DataFusionError::Context(what, _)) if what == OUT_OF_MEMORY => {
-                    let unused = input.transform_up(|node| node.reset_state().map(Transformed::yes))?.data;
-                    let spill = Share::Spill(spec.spilling(unused)?.execute(0, context)?);
-                    Ok(std::iter::once(spill).chain((1..partitions).map(|_| Share::Nothing)).collect())
-                }
-                Err(error) => Err(error),
+            let reservation = MemoryConsumer::new("SharedAggregateExec").register(context.memory_pool());
+            let shared = Arc::new(Shared { spec: Arc::clone(&spec), layout: OnceLock::new(), reservation });
+            let pipeline = Pipeline { name: "aggregate", plan: input, workers, loads: loads.clone() };
+            let total = |worker| total_rows(worker, Arc::clone(&shared), Spill::new(&spec, &context));
+            let (partials, mut spills): (Vec<_>, Vec<_>) =
+                pipeline.run(Arc::clone(&context), total).await?.into_iter().unzip();
+            let partials: Vec<_> = partials.into_iter().flatten().collect();
+            if let Some(spill) = spills.iter_mut().find(|spill| spill.is_used()) {
+                partials.into_iter().try_for_each(|partial| spill.write(&partial))?;
+                shared.reservation.free();
+                let merged = Share::Spilled(merge_spills(&spec, spills, context)?);
+                return Ok(std::iter::once(merged).chain((1..partitions).map(|_| Share::Nothing)).collect());
             }
+            let partials = Arc::new(partials);
+            let share = |(partition, meter)| Share::Merge {
+                merge: Box::new(Merge::new(Arc::clone(&spec), Arc::clone(&partials), partition, partitions)),
+                shared: Arc::clone(&shared),
+                meter,
+            };
+            Ok(loads.add("aggregate merge", false, partitions).into_iter().enumerate().map(share).collect())
         }
     }
 }
@@ -97,10 +98,10 @@ impl SharedAggregateExec {
 impl Share {
     fn into_stream(self) -> BoxStream<'static, Result<RecordBatch>> {
         match self {
-            Self::Merge { mut merge, reservation, meter } => {
+            Self::Merge { mut merge, shared, meter } => {
                 meter.record(WorkerLoad { input_rows: merge.incoming() as u64, ..WorkerLoad::default() });
                 let batches = std::iter::from_fn(move || {
-                    let _held_until_the_last_batch = &reservation;
+                    let _reserved_until_the_last_batch = &shared;
                     let batch = meter.time(|| merge.next_batch()).transpose()?;
                     let output_rows = batch.as_ref().map_or(0, RecordBatch::num_rows) as u64;
                     meter.record(WorkerLoad { output_rows, ..WorkerLoad::default() });
@@ -108,7 +109,7 @@ impl Share {
                 });
                 futures::stream::iter(batches).boxed()
             }
-            Self::Spill(stream) => stream.boxed(),
+            Self::Spilled(stream) => stream.boxed(),
             Self::Nothing => futures::stream::empty().boxed(),
         }
     }

@@ -6,10 +6,12 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
 use arrow::buffer::NullBuffer;
+use arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 
 use super::spec::AggregateSpec;
+use super::spill::Spill;
 use super::totals::{Input, Phase, Totals};
 use crate::expr::{Expression, Expressions};
 use crate::hash::{Groups, KeyLayout, Keys};
@@ -33,54 +35,81 @@ const GROUPS_PER_MERGE: usize = 1 << 16;
 /// The memory that groups take is reserved twice over from the start, since finishing them makes a copy.
 const COPIES: usize = 2;
 
-/// Tells the error of groups that outgrow the pool from errors of the input.
-pub const OUT_OF_MEMORY: &str = "the groups do not fit in memory";
+/// What the workers of one aggregation have in common.
+pub struct Shared {
+    pub spec: Arc<AggregateSpec>,
+    /// Fitted to the first chunk that any worker sees.
+    pub layout: OnceLock<KeyLayout>,
+    pub reservation: MemoryReservation,
+}
 
-/// The workers share `layout`, which the first of them to see a chunk fits to it.
-pub async fn total_rows(
-    mut worker: Worker,
-    spec: Arc<AggregateSpec>,
-    layout: Arc<OnceLock<KeyLayout>>,
-    reservation: Arc<MemoryReservation>,
-) -> Result<Option<Partial>> {
-    let schema = &spec.input_schema;
+/// Totals a worker's rows. Whenever the groups outgrow the pool, they go to `spill` and the worker starts afresh.
+pub async fn total_rows(mut worker: Worker, shared: Arc<Shared>, mut spill: Spill) -> Result<(Option<Partial>, Spill)> {
+    let (spec, schema) = (&shared.spec, &shared.spec.input_schema);
     let mut keys = Expressions::new(&spec.keys, schema)?;
     let mut functions = Vec::new();
     for function in &spec.functions {
         let filter = function.filter.as_ref().map(|filter| Expression::new(filter, schema)).transpose()?;
         functions.push((Expressions::new(&function.stock.expressions(), schema)?, filter));
     }
-    let mut groups = Groups::new(&spec.layout, 0);
-    let mut totals = Totals::new(&spec.functions, Phase::Partial)?;
-    let mut reserved = 0;
+    let start = || Result::<_>::Ok((Groups::new(&spec.layout, 0), Totals::new(&spec.functions, Phase::Partial)?));
+    let (mut running, mut reserved) = (start()?, 0);
     while let Some(chunk) = worker.next().await? {
         worker.meter.time(|| {
-            let keys = keys.evaluate(&chunk)?;
+            let ((groups, totals), keys) = (&mut running, keys.evaluate(&chunk)?);
             if groups.len() == 0 {
-                groups = Groups::new(layout.get_or_init(|| spec.layout.fitted(&keys)), 0);
+                *groups = Groups::new(shared.layout.get_or_init(|| spec.layout.fitted(&keys)), 0);
             }
             let numbers = groups.number(&keys, chunk.rows)?;
             let inputs = functions.iter_mut().map(|(arguments, filter)| {
                 let kept = filter.as_mut().map(|filter| filter.evaluate(&chunk)?.is_true()).transpose()?;
                 Ok(Input { columns: arguments.evaluate(&chunk)?, kept: kept.map(NullBuffer::new) })
             });
-            totals.add(&inputs.collect::<Result<Vec<_>>>()?, &numbers, groups.len())
+            totals.add(&inputs.collect::<Result<Vec<_>>>()?, &numbers, groups.len())?;
+            let missing = (COPIES * (groups.memory() + totals.memory())).saturating_sub(reserved);
+            if missing == 0 || shared.reservation.try_grow(missing).is_ok() {
+                reserved += missing;
+            } else if let Some(partial) = Partial::of(std::mem::replace(&mut running, start()?), &shared)? {
+                spill.write(&partial)?;
+                shared.reservation.shrink(std::mem::take(&mut reserved));
+            }
+            Result::<()>::Ok(())
         })?;
-        let needed = COPIES * (groups.memory() + totals.memory());
-        if needed > reserved {
-            reservation.try_grow(needed - reserved).map_err(|error| error.context(OUT_OF_MEMORY))?;
-            reserved = needed;
-        }
     }
-    worker.meter.time(|| {
+    Ok((worker.meter.time(|| Partial::of(running, &shared))?, spill))
+}
+
+impl Partial {
+    fn of((groups, totals): (Groups, Totals), shared: &Shared) -> Result<Option<Self>> {
         let keys = groups.into_keys();
         if keys.len() == 0 {
             return Ok(None);
         }
-        let totals = totals.finish(&spec.functions, keys.len())?;
-        let layout = layout.get().unwrap_or(&spec.layout).clone();
-        Ok(Some(Partial { layout, shares: share_out(&keys), keys, totals }))
-    })
+        let totals = totals.finish(&shared.spec.functions, keys.len())?;
+        let layout = shared.layout.get().unwrap_or(&shared.spec.layout).clone();
+        Ok(Some(Self { layout, shares: share_out(&keys), keys, totals }))
+    }
+
+    pub fn batches(&self, schema: &SchemaRef) -> impl Iterator<Item = Result<RecordBatch>> {
+        let totals = self.totals.concat();
+        (0..self.keys.len())
+            .step_by(CHUNK_ROWS)
+            .map(move |first| batch_from(first, &self.layout, &self.keys, &totals, schema))
+    }
+}
+
+/// A chunk's worth of groups, from the `first` on.
+fn batch_from(
+    first: usize,
+    layout: &KeyLayout,
+    keys: &Keys,
+    totals: &[Vector],
+    schema: &SchemaRef,
+) -> Result<RecordBatch> {
+    let rows = CHUNK_ROWS.min(keys.len() - first);
+    let mut columns = layout.decode(keys, first..first + rows)?;
+    columns.extend(totals.iter().map(|totals| totals.slice(first, rows)));
+    Chunk { columns, rows }.to_batch(schema)
 }
 
 fn share_out(keys: &Keys) -> Vec<Vec<u32>> {
@@ -153,10 +182,8 @@ impl Merge {
             }
             self.merge_some()?;
         }
-        let (first, rows) = (self.emitted, CHUNK_ROWS.min(self.keys.len() - self.emitted));
-        self.emitted += rows;
-        let mut columns = self.layout().decode(&self.keys, first..first + rows)?;
-        columns.extend(self.results.iter().map(|result| result.slice(first, rows)));
-        Chunk { columns, rows }.to_batch(&self.spec.stock.schema()).map(Some)
+        let batch = batch_from(self.emitted, self.layout(), &self.keys, &self.results, &self.spec.stock.schema())?;
+        self.emitted += batch.num_rows();
+        Ok(Some(batch))
     }
 }

@@ -14,7 +14,6 @@ use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
-use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 
 use crate::hash::KeyLayout;
 use crate::vector::is_integer_like;
@@ -55,6 +54,7 @@ pub struct AggregateSpec {
     pub stock: Arc<dyn ExecutionPlan>,
     pub input_schema: SchemaRef,
     pub keys: Vec<Arc<dyn PhysicalExpr>>,
+    final_keys: PhysicalGroupBy,
     pub layout: KeyLayout,
     pub functions: Vec<Function>,
 }
@@ -73,25 +73,40 @@ impl AggregateSpec {
             exprs.iter().map(|expr| expr.data_type(&input_schema).ok()).collect()
         };
         let functions = first.aggr_expr().iter().zip(first.filter_expr()).map(|(function, filter)| {
+            // Without keys, the stock operator evaluates arguments only for the rows that a FILTER keeps.
+            let can_fail = |argument: &Arc<dyn PhysicalExpr>| !argument.children().is_empty();
+            if keys.is_empty() && filter.is_some() && function.expressions().iter().any(can_fail) {
+                return None;
+            }
             let argument_types = types(&function.expressions())?;
             let method = method_of(function, &argument_types, keys.is_empty())?;
             Some(Function { stock: Arc::clone(function), method, argument_types, filter: filter.clone() })
         });
         let functions = functions.collect::<Option<_>>()?;
         let layout = KeyLayout::new(types(&keys)?)?;
-        Some(Self { stock: Arc::clone(stock), input_schema, keys, layout, functions })
+        Some(Self {
+            stock: Arc::clone(stock),
+            input_schema,
+            keys,
+            final_keys: last.group_expr().clone(),
+            layout,
+            functions,
+        })
     }
 
-    /// The same aggregation as one stock operator, which can spill to disk.
-    pub fn spilling(&self, input: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-        let names = self.stock.schema();
-        let keys = self.keys.iter().cloned().zip(names.fields().iter().map(|field| field.name().clone()));
+    /// The keys, then each function's partial totals. Ours are the same as the stock operator's.
+    pub fn partial_schema(&self) -> SchemaRef {
+        self.stock.children()[0].schema()
+    }
+
+    /// The stock operator that merges such partial totals.
+    pub fn stock_merge(&self, partials: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
         Ok(Arc::new(AggregateExec::try_new(
-            AggregateMode::Single,
-            PhysicalGroupBy::new_single(keys.collect()),
+            AggregateMode::Final,
+            self.final_keys.clone(),
             self.functions.iter().map(|function| Arc::clone(&function.stock)).collect(),
-            self.functions.iter().map(|function| function.filter.clone()).collect(),
-            Arc::new(CoalescePartitionsExec::new(input)),
+            vec![None; self.functions.len()],
+            partials,
             Arc::clone(&self.input_schema),
         )?))
     }

@@ -87,7 +87,11 @@ impl BuildColumn {
     fn own_dictionary(vectors: &[Vector], data_type: &DataType) -> Result<Self> {
         let mut arrays = vectors.iter().map(|vector| vector.to_arrow(data_type)).collect::<Result<Vec<_>>>()?;
         arrays.push(new_null_array(data_type, 1));
-        let dictionary = concat(&arrays.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>())?;
+        let mut dictionary = concat(&arrays.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>())?;
+        // Every chunk of output lists all of the dictionary's buffers, and each piece has brought its own.
+        if let Some(strings) = dictionary.as_string_view_opt() {
+            dictionary = Arc::new(strings.gc());
+        }
         let mut rows = 0;
         let number = |vector: &Vector| {
             rows += vector.len() as u64;

@@ -76,7 +76,8 @@ impl Scan {
         let wanted = projection.column_indices();
         let projection =
             projection.expr_iter().map(|expr| renumber_columns(&expr, &wanted)).collect::<Result<Vec<_>>>()?;
-        let ranges = pass_down(ranges, |column| bare_column(&projection[column]));
+        let prunes = source.table_parquet_options().global.pruning;
+        let ranges = pass_down(ranges, |column| bare_column(&projection[column]).filter(|_| prunes));
         let readers = reader_factory(config, source, context)?;
         let locations: Vec<_> = config.file_groups.iter().flat_map(|group| group.iter().cloned()).collect();
         let footers = futures::stream::iter(locations).map(|location| read_footer(Arc::clone(&readers), location));
@@ -166,7 +167,7 @@ impl File {
         let has_statistics = |column: usize| {
             wanted.iter().position(|&wanted| wanted == column).is_some_and(|at| self.columns[at].has_true_statistics())
         };
-        let filter = source.filter();
+        let filter = source.filter().filter(|_| source.table_parquet_options().global.pruning);
         let terms = filter.iter().flat_map(split_conjunction);
         let terms = terms.filter(|term| collect_columns(term).iter().all(|column| has_statistics(column.index())));
         let schema = source.table_schema().file_schema();

@@ -10,7 +10,7 @@ use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileSource, ParquetSource};
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::{Encoding, Type};
-use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::file::statistics::Statistics;
 use parquet::schema::types::ColumnDescriptor;
 
@@ -74,18 +74,22 @@ pub fn locate(
         };
         let leaf = leaves.columns().iter().position(|leaf| leaf.path().parts() == [field.name().as_str()])?;
         let format = format_of(&leaves.column(leaf), stored, field, &source.table_parquet_options().global)?;
-        let mut encodings = footer.row_groups().iter().flat_map(|group| group.column(leaf).encodings());
-        encodings.all(is_covered).then_some(ColumnSource::Stored { leaf, format })
+        let mut chunks = footer.row_groups().iter().map(|group| group.column(leaf));
+        chunks.all(is_covered).then_some(ColumnSource::Stored { leaf, format })
     };
     wanted.iter().map(locate_one).collect()
 }
 
 #[expect(deprecated, reason = "Spark lists BIT_PACKED for the repetition levels that flat columns do not have")]
-fn is_covered(encoding: Encoding) -> bool {
-    matches!(
-        encoding,
-        Encoding::PLAIN | Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY | Encoding::RLE | Encoding::BIT_PACKED
-    )
+fn is_covered(chunk: &ColumnChunkMetaData) -> bool {
+    chunk.encodings().all(|encoding| match encoding {
+        Encoding::PLAIN | Encoding::RLE => true,
+        Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY => chunk.column_type() != Type::BOOLEAN,
+        Encoding::BIT_PACKED => {
+            chunk.column_descr().max_def_level() == 0 || chunk.encodings_mask().is_set(Encoding::RLE)
+        }
+        _ => false,
+    })
 }
 
 fn format_of(leaf: &ColumnDescriptor, stored: &Field, wanted: &Field, options: &ParquetOptions) -> Option<Format> {
@@ -96,7 +100,7 @@ fn format_of(leaf: &ColumnDescriptor, stored: &Field, wanted: &Field, options: &
     let (stored, wanted) = (stored.data_type(), wanted.data_type());
     let physical = match (leaf.physical_type(), stored) {
         (Type::BOOLEAN, Boolean) => Physical::Boolean,
-        (Type::INT32, Int8 | Int16 | Int32 | UInt8 | UInt16 | Date32 | Decimal128(..)) => Physical::Int32,
+        (Type::INT32, Int8 | Int16 | Int32 | Date32 | Decimal128(..)) => Physical::Int32,
         (Type::INT64, Int64 | Timestamp(..) | Decimal128(..)) => Physical::Int64,
         (Type::FLOAT, Float32) => Physical::Float,
         (Type::DOUBLE, Float64) => Physical::Double,
@@ -109,7 +113,7 @@ fn format_of(leaf: &ColumnDescriptor, stored: &Field, wanted: &Field, options: &
     };
     let conversion = match (stored, wanted) {
         _ if stored == wanted || is_string(stored) && is_string(wanted) => None,
-        (Int8 | UInt8, Int16 | Int32 | Int64) | (Int16 | UInt16, Int32 | Int64) | (Int32, Int64) => {
+        (Int8, Int16 | Int32 | Int64) | (Int16, Int32 | Int64) | (Int32, Int64) => {
             Some((stored.clone(), wanted.clone()))
         }
         // Which zone an instant is shown in does not change its number.

@@ -9,7 +9,7 @@ const FUNCTIONS: [&str; 20] = [
     "count(long)",
     "count(amount) FILTER (WHERE flag)",
     "sum(amount)",
-    "sum(amount * quantity) FILTER (WHERE small > 1)",
+    "sum(dense) FILTER (WHERE small > 1)",
     "sum(quantity)",
     "sum(extreme)",
     "sum(CAST(sparse AS decimal(20, 0)))",
@@ -69,6 +69,7 @@ fn what_is_not_covered_stays_stock() {
         "SELECT short, day, sum(amount) FROM t GROUP BY ROLLUP (short, day)",
         "SELECT short, count(DISTINCT day), count(DISTINCT id) FROM t GROUP BY short",
         "SELECT short, array_agg(id ORDER BY id) FROM t GROUP BY short",
+        "SELECT sum(100 / small) FILTER (WHERE small <> 0) FROM t",
         "SELECT make_array(day), count(*) FROM t GROUP BY 1",
     ] {
         assert!(!engines.check(sql).has("SharedAggregateExec"), "{sql}");

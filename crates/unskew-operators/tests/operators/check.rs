@@ -102,6 +102,11 @@ impl Engines {
         })
     }
 
+    /// The folder for spill files is made when the first is written.
+    pub fn has_spilled(&self) -> bool {
+        !self.ours.runtime_env().disk_manager.temp_dir_paths().is_empty()
+    }
+
     pub fn error(&self, sql: &str) -> String {
         self.run(&self.ours, sql).err().expect("the query should fail").to_string()
     }

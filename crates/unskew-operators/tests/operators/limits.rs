@@ -5,8 +5,11 @@ use crate::tables::Table;
 fn groups_that_outgrow_the_memory_limit_spill() {
     let (engines, table) = (Engines::new(2, Some(6 << 20)), Table::large(120_000, 1 << 20, 1));
     engines.add("t", &table.batch(), &table.storage);
-    let ran = engines.check("SELECT count(*), sum(n) FROM (SELECT long, sum(quantity) AS n FROM t GROUP BY long)");
-    assert!(ran.rows_read_directly() < 120_000, "our operator should have given up part of the way");
+    engines.check("SELECT flag, count(*) FROM t GROUP BY flag");
+    assert!(!engines.has_spilled());
+    let totals = "count(*), count(long), sum(amount), min(day), avg(weight), max(short)";
+    assert!(engines.check(&format!("SELECT dense, {totals} FROM t GROUP BY dense")).has("SharedAggregateExec"));
+    assert!(engines.has_spilled());
 }
 
 #[test]
