@@ -4,6 +4,7 @@
 //! does not cover, the pipeline runs that node instead.
 
 mod column;
+mod other_encodings;
 mod pages;
 mod plain;
 mod rle;

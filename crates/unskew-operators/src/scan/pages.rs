@@ -31,13 +31,12 @@ pub struct Pages {
 }
 
 impl Pages {
-    pub fn new(column: &ColumnChunkMetaData, bytes: Bytes, rows: usize) -> Result<Self> {
-        let chunk = Arc::new(FetchedChunk { start: column.byte_range().0, bytes });
+    pub fn new(column: &ColumnChunkMetaData, chunk: FetchedChunk, rows: usize) -> Result<Self> {
         let has_levels = column.column_descr().max_def_level() > 0;
         let is_snappy = column.compression() == Compression::SNAPPY;
         let codec = if is_snappy { Compression::UNCOMPRESSED } else { column.compression() };
         let column = column.clone().into_builder().set_compression(codec).build()?;
-        Ok(Self { reader: SerializedPageReader::new(chunk, &column, rows, None)?, has_levels, is_snappy })
+        Ok(Self { reader: SerializedPageReader::new(Arc::new(chunk), &column, rows, None)?, has_levels, is_snappy })
     }
 
     pub fn next(&mut self) -> Result<Page> {
@@ -133,12 +132,16 @@ impl Body {
 }
 
 /// A column chunk in memory, addressed by its place in the file.
-struct FetchedChunk {
+pub struct FetchedChunk {
     start: u64,
     bytes: Bytes,
 }
 
 impl FetchedChunk {
+    pub fn new(column: &ColumnChunkMetaData, bytes: Bytes) -> Self {
+        Self { start: column.byte_range().0, bytes }
+    }
+
     fn tail(&self, start: u64, at_least: usize) -> parquet::errors::Result<Bytes> {
         let offset = start.checked_sub(self.start).and_then(|offset| usize::try_from(offset).ok());
         let offset = offset.filter(|offset| offset.saturating_add(at_least) <= self.bytes.len());

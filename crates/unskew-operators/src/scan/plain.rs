@@ -48,6 +48,11 @@ impl Format {
             Physical::String => Arc::new(strings(body, count)?),
             Physical::Boolean => return exec_err!("a boolean column has a dictionary"),
         };
+        self.convert(values)
+    }
+
+    /// Takes values of the file's type to the table's. Both are in the pipeline's form.
+    pub fn convert(&self, values: ArrayRef) -> Result<ArrayRef> {
         let Some((stored, wanted)) = &self.conversion else { return Ok(values) };
         let exact = CastOptions { safe: false, ..CastOptions::default() };
         Vector::from_arrow(cast_with_options(&Vector::flat(values).to_arrow(stored)?, wanted, &exact)?)?.decode()

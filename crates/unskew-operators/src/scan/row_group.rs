@@ -10,8 +10,9 @@ use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::column::ColumnReader;
-use super::pages::Pages;
-use super::source::ColumnSource;
+use super::other_encodings::LibraryReader;
+use super::pages::{FetchedChunk, Pages};
+use super::source::{ColumnSource, has_common_encodings};
 use super::{File, unreadable};
 use crate::vector::{CHUNK_ROWS, Chunk, Vector};
 
@@ -25,6 +26,7 @@ pub struct RowGroupReader {
 
 enum Column {
     Stored(Box<ColumnReader>),
+    Library(Box<LibraryReader>),
     Constant(ArrayRef),
 }
 
@@ -44,8 +46,13 @@ impl RowGroupReader {
         let mut fetched = fetched.into_iter();
         let columns = file.columns.iter().map(|column| match column {
             ColumnSource::Stored { leaf, format } => {
-                let pages = Pages::new(group.column(*leaf), fetched.next().unwrap_or_default(), rows)?;
-                Ok(Column::Stored(Box::new(ColumnReader::new(pages, format.clone()))))
+                let stored = group.column(*leaf);
+                let (chunk, format) = (FetchedChunk::new(stored, fetched.next().unwrap_or_default()), format.clone());
+                Ok(if has_common_encodings(stored) {
+                    Column::Stored(Box::new(ColumnReader::new(Pages::new(stored, chunk, rows)?, format)))
+                } else {
+                    Column::Library(Box::new(LibraryReader::new(&file.footer, index, *leaf, chunk, format)?))
+                })
             }
             ColumnSource::Constant(value) => Ok(Column::Constant(Arc::clone(value))),
         });
@@ -64,13 +71,16 @@ impl RowGroupReader {
     fn read(&mut self) -> Result<Chunk> {
         let mut rows = self.rows_left.min(CHUNK_ROWS);
         for column in &mut self.columns {
-            if let Column::Stored(reader) = column {
-                rows = rows.min(reader.rows_in_page()?);
-            }
+            rows = rows.min(match column {
+                Column::Stored(reader) => reader.rows_in_page()?,
+                Column::Library(reader) => reader.rows_ready()?,
+                Column::Constant(_) => rows,
+            });
         }
         self.rows_left -= rows;
         let columns = self.columns.iter_mut().map(|column| match column {
             Column::Stored(reader) => reader.read(rows),
+            Column::Library(reader) => Ok(reader.read(rows)),
             Column::Constant(value) => Ok(Vector::coded(Arc::clone(value), vec![0; rows])),
         });
         Ok(Chunk { columns: columns.collect::<Result<_>>()?, rows })

@@ -74,14 +74,17 @@ pub fn locate(
         };
         let leaf = leaves.columns().iter().position(|leaf| leaf.path().parts() == [field.name().as_str()])?;
         let format = format_of(&leaves.column(leaf), stored, field, &source.table_parquet_options().global)?;
+        // The library would read INT96 as nanoseconds.
         let mut chunks = footer.row_groups().iter().map(|group| group.column(leaf));
-        chunks.all(is_covered).then_some(ColumnSource::Stored { leaf, format })
+        (leaves.column(leaf).physical_type() != Type::INT96 || chunks.all(has_common_encodings))
+            .then_some(ColumnSource::Stored { leaf, format })
     };
     wanted.iter().map(locate_one).collect()
 }
 
+/// Whether our own decoder covers the chunk.
 #[expect(deprecated, reason = "Spark lists BIT_PACKED for the repetition levels that flat columns do not have")]
-fn is_covered(chunk: &ColumnChunkMetaData) -> bool {
+pub fn has_common_encodings(chunk: &ColumnChunkMetaData) -> bool {
     chunk.encodings().all(|encoding| match encoding {
         Encoding::PLAIN | Encoding::RLE => true,
         Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY => chunk.column_type() != Type::BOOLEAN,

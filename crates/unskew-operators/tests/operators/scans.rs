@@ -17,7 +17,7 @@ proptest! {
     #[test]
     fn every_type_reads_back_as_written(table in table()) {
         let ran = Engines::with(&[("t", &table)], 2).check(&format!("SELECT DISTINCT id, {} FROM t", KEYS.join(", ")));
-        if matches!(table.storage, Storage::Parquet { version_2: false, .. }) {
+        if matches!(table.storage, Storage::Parquet { .. }) {
             prop_assert_eq!(ran.rows_read_directly(), table.rows as u64);
         }
     }
