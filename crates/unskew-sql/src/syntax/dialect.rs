@@ -13,6 +13,15 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use super::MAX_DEPTH;
 use crate::time::interval::Unit;
 
+/// Words that sqlparser reserves for other dialects. In a Spark query they are plain names.
+pub const FOREIGN_KEYWORDS: [Keyword; 15] = {
+    use Keyword::*;
+    [
+        ANALYZE, ASOF, CONNECT, EXCLUDE, EXPLAIN, FORMAT, GLOBAL, OPEN, OUTPUT, PREWHERE, RETURNING, SAMPLE, SETTINGS,
+        START, TOP,
+    ]
+};
+
 type Parsed = Result<Expr, ParserError>;
 type Infix = fn(Box<Expr>, Box<Expr>) -> Expr;
 

@@ -9,7 +9,7 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer, Word};
 
 use crate::error::{at, mistake, refusal};
 use dialect::Spark;
@@ -105,6 +105,9 @@ fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
             (_, Token::Number(digits, true)) => (Token::Number(format!("{digits}L"), false), false),
             (_, Token::Word(word)) if word.quote_style.is_some() => {
                 (Token::make_word(&word.value.replace("``", "`"), word.quote_style), false)
+            }
+            (_, Token::Word(word)) if dialect::FOREIGN_KEYWORDS.contains(&word.keyword) => {
+                (Token::Word(Word { keyword: Keyword::NoKeyword, ..word.clone() }), false)
             }
             _ => (token.clone(), false),
         };
