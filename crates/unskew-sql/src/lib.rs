@@ -3,7 +3,8 @@
 //! DataFusion's SQL planner is not used. `syntax` parses with sqlparser, and `bind` turns the tree into a logical plan
 //! in which every name is resolved and every cast is explicit. It knows only the constructs and `functions` that have
 //! been checked against Spark, and refuses the rest. Stock expressions are used where they agree with Spark, and
-//! `kernels` elsewhere. `guard` keeps an expression from failing on rows that Spark would have skipped.
+//! `kernels` elsewhere. `guard` keeps an expression from failing on rows that Spark would have skipped, and `repairs`
+//! steers DataFusion's optimiser round its known faults.
 
 mod bind;
 mod error;
@@ -11,6 +12,7 @@ mod functions;
 mod guard;
 mod kernels;
 mod query;
+mod repairs;
 mod syntax;
 mod time;
 mod types;
@@ -33,6 +35,7 @@ use time::Zone;
 pub fn with_spark_semantics(mut builder: SessionStateBuilder, timezone: &str) -> Result<SessionStateBuilder> {
     let zone = Zone::parse(timezone)?;
     builder.config().get_or_insert_default().options_mut().execution.time_zone = Some(zone.name());
+    repairs::repair_rules(&mut builder);
     Ok(builder.with_optimizer_rule(Arc::new(guard::GuardFallible)))
 }
 

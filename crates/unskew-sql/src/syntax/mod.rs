@@ -9,7 +9,7 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer, Word};
+use datafusion::sql::sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer, Whitespace, Word};
 
 use crate::error::{at, mistake, refusal};
 use dialect::Spark;
@@ -86,6 +86,15 @@ fn tokenize(sql: &str) -> Result<Vec<TokenWithSpan>> {
         if let Some(name) = variable_at(&raw[index..]) {
             return Err(at(
                 mistake(format!("the variable ${{{name}}} has no value; give one with --var {name}=VALUE")),
+                *span,
+            ));
+        }
+        // Spark ends a comment there, and sqlparser does not.
+        if let Token::Whitespace(Whitespace::SingleLineComment { comment, .. }) = token
+            && comment.trim_end().contains('\r')
+        {
+            return Err(at(
+                mistake("a comment runs on after a bare carriage return; end lines with LF or CRLF"),
                 *span,
             ));
         }
