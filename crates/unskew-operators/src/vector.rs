@@ -64,7 +64,9 @@ impl Vector {
             DataType::Int64 | DataType::Utf8View => Self::flat(array),
             DataType::Decimal128(..) => {
                 let wide = array.as_primitive::<Decimal128Type>().values();
-                if wide.iter().fold(true, |fits, &value| fits & (i128::from(value as i64) == value)) {
+                let fits = pack_bits(wide, wide, |value, _| i128::from(value as i64) == value);
+                // Anything may lie under a NULL.
+                if array.nulls().map_or(fits.clone(), |nulls| &fits | &!nulls.inner()).count_set_bits() == wide.len() {
                     Self::integers(map(wide, |value| value as i64), array.nulls().cloned())
                 } else {
                     Self::flat(array)

@@ -14,7 +14,7 @@ mod source;
 
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::{
@@ -176,7 +176,15 @@ impl File {
             .and_then(|filter| PruningPredicateBuilder::new().with_file_schema(Arc::clone(schema)).build(filter));
         if let Some(pruning) = pruning {
             let metrics = ParquetFileMetrics::new(0, "", &ExecutionPlanMetricsSet::new());
-            access.prune_by_statistics(schema, self.footer.file_metadata().schema_descr(), groups, &pruning, &metrics);
+            // Statistics are found by a column's place in this schema, so it has to be the file's order.
+            let leaves = self.footer.file_metadata().schema_descr();
+            let in_file = leaves.root_schema().get_fields().iter().map(|stored| {
+                schema
+                    .field_with_name(stored.name())
+                    .cloned()
+                    .unwrap_or_else(|_| Field::new(stored.name(), DataType::Null, true))
+            });
+            access.prune_by_statistics(&Schema::new(in_file.collect::<Vec<_>>()), leaves, groups, &pruning, &metrics);
         }
         access.row_group_indexes().collect()
     }

@@ -63,6 +63,12 @@ fn other_functions_use_their_stock_accumulators() {
 }
 
 #[test]
+fn what_a_stock_operator_leaves_under_a_null_is_ignored() {
+    let engines = Engines::with(&[("t", &Table { null_percent: 70, ..Table::large(200, 100, 1) })], 2);
+    engines.check("SELECT max(least) FROM (SELECT min(amount) AS least FROM t GROUP BY ROLLUP (short))");
+}
+
+#[test]
 fn what_is_not_covered_stays_stock() {
     let engines = Engines::with(&[("t", &Table::large(500, 30, 1))], 2);
     for sql in [

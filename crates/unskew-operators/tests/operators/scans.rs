@@ -59,6 +59,16 @@ fn folder_columns_added_columns_and_other_units_read_as_stock_reads_them() {
 }
 
 #[test]
+fn statistics_are_those_of_the_right_column_in_files_of_another_order() {
+    let (engines, table) = (Engines::new(2, None), Table::large(100, 50, 1));
+    for (name, columns) in [("t/a.parquet", [0, 2, 1]), ("t/b.parquet", [2, 1, 0])] {
+        write_parquet(&engines.folder.path().join(name), &table.batch().project(&columns).unwrap(), &table.storage);
+    }
+    engines.add_folder("t", ParquetReadOptions::default());
+    assert_eq!(engines.check("SELECT sum(id) FROM t WHERE dense > 1100").rows_read_directly(), 200);
+}
+
+#[test]
 fn int96_timestamps_read_as_stock_reads_them() {
     let engines = Engines::new(2, None);
     let folder = engines.folder.path().join("t");
