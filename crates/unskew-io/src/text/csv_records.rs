@@ -44,6 +44,24 @@ impl Dialect {
         byte == self.separator || byte == b'\n' || byte == b'\r'
     }
 
+    /// Looks at eight bytes at a time. Fields are too short for `memchr` to repay its set-up.
+    fn field_length(self, text: &[u8]) -> usize {
+        const ONES: u64 = u64::from_ne_bytes([1; 8]);
+        let (words, rest) = text.as_chunks();
+        for (index, word) in words.iter().enumerate() {
+            // The lowest flag marks the first byte that equals `end`. Higher ones may be false.
+            let flags = |end: u8| {
+                let differences = u64::from_le_bytes(*word) ^ (ONES * u64::from(end));
+                differences.wrapping_sub(ONES) & !differences & (ONES << 7)
+            };
+            let ends = flags(self.separator) | flags(b'\n') | flags(b'\r');
+            if ends != 0 {
+                return index * 8 + ends.trailing_zeros() as usize / 8;
+            }
+        }
+        words.len() * 8 + rest.iter().position(|&byte| self.ends_field(byte)).unwrap_or(rest.len())
+    }
+
     /// The quote that ends the field whose contents start at `at`, and whether the contents hold escapes.
     fn closing_quote(self, text: &[u8], mut at: usize) -> Option<(usize, bool)> {
         let escape = if self.backslashes { b'\\' } else { b'"' };
@@ -128,7 +146,7 @@ impl<'a> Records<'a> {
 
     fn unquoted(&mut self) -> Cell<'a> {
         let rest = self.rest();
-        let length = rest.bytes().position(|byte| self.dialect.ends_field(byte)).unwrap_or(rest.len());
+        let length = self.dialect.field_length(rest.as_bytes());
         self.at += length;
         Cell { raw: &rest[..length], is_quoted: false, has_escapes: false }
     }

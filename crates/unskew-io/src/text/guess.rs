@@ -57,9 +57,17 @@ impl Default for Guess {
 impl Guess {
     #[inline]
     pub fn see(&mut self, text: &str, offset: u64) {
-        if self.boolean || self.is_number() || self.is_date() {
+        if self.boolean || self.is_date() || self.is_number() && !self.is_like_known_integers(text.as_bytes()) {
             self.narrow(text.trim(), offset);
         }
+    }
+
+    /// Whether this is a plain integer that would rule nothing out, as most values of most number columns are.
+    #[inline]
+    fn is_like_known_integers(&self, text: &[u8]) -> bool {
+        const BIGINT_DIGITS: usize = 18;
+        let is_known = |digits: &Digits| digits.least_scale == 0 && text.len() <= digits.whole.min(BIGINT_DIGITS);
+        self.numbers.iter().flatten().all(is_known) && !text.starts_with(b"0") && text.iter().all(u8::is_ascii_digit)
     }
 
     fn narrow(&mut self, text: &str, offset: u64) {
