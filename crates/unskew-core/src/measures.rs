@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// A key above one part in this many (5%) is hot however few the partitions are.
 const ALWAYS_HOT_PARTS: usize = 20;
-const MAX_DEFAULT_TARGET_ROWS: u64 = 2_000_000;
+pub(crate) const MAX_DEFAULT_TARGET_ROWS: u64 = 2_000_000;
 
 const HEALTHY_BELOW: f64 = 3.0;
 const ATTENTION_ABOVE: f64 = 5.0;

@@ -104,6 +104,11 @@ pub struct Fix {
 pub enum FixKind {
     Broadcast,
     PreAggregate,
+    Isolate,
+    Salt,
+    Grid,
+    NullKeys,
+    Placement,
     Split,
 }
 
@@ -112,6 +117,11 @@ impl fmt::Display for FixKind {
         f.write_str(match self {
             Self::Broadcast => "broadcast",
             Self::PreAggregate => "pre-aggregate",
+            Self::Isolate => "isolate",
+            Self::Salt => "salt",
+            Self::Grid => "grid",
+            Self::NullKeys => "null-keys",
+            Self::Placement => "placement",
             Self::Split => "split",
         })
     }

@@ -27,7 +27,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::footers::{Footer, file_scan, read_footers};
 
-const LONGEST_RUN: usize = 128;
+pub(crate) const LONG_RUN: usize = 128;
+/// Slower to read, but it sees the warm keys of sorted data.
+pub(crate) const SHORT_RUN: usize = 8;
 /// Runs in each row group or batch that has the rows for them.
 const FEWEST_RUNS: usize = 8;
 const SAMPLE_BATCH_ROWS: usize = 8192;
@@ -58,10 +60,15 @@ pub async fn sample_table(
     fraction: f64,
     state: &dyn Session,
 ) -> Result<Sample> {
-    sample_scan(table.scan(state, Some(&columns.to_vec()), &[], None).await?, fraction, state).await
+    sample_scan(table.scan(state, Some(&columns.to_vec()), &[], None).await?, fraction, LONG_RUN, state).await
 }
 
-pub(crate) async fn sample_scan(scan: Arc<dyn ExecutionPlan>, fraction: f64, state: &dyn Session) -> Result<Sample> {
+pub(crate) async fn sample_scan(
+    scan: Arc<dyn ExecutionPlan>,
+    fraction: f64,
+    longest_run: usize,
+    state: &dyn Session,
+) -> Result<Sample> {
     if fraction.is_nan() || fraction <= 0.0 {
         return plan_err!("a sample's fraction must be above 0, not {fraction}");
     }
@@ -69,10 +76,11 @@ pub(crate) async fn sample_scan(scan: Arc<dyn ExecutionPlan>, fraction: f64, sta
         && let Some(footers) = read_footers(config, state).await?
     {
         let table_rows = footers.iter().map(|(_, footer)| footer.file_metadata().num_rows() as u64).sum();
-        let sample = read(scan_of(config, select_rows(footers, fraction), state), 1.0, state).await?;
+        let sample =
+            read(scan_of(config, select_rows(footers, fraction, longest_run), state), 1.0, longest_run, state).await?;
         return Ok(Sample { table_rows, ..sample });
     }
-    read(scan, fraction, state).await
+    read(scan, fraction, longest_run, state).await
 }
 
 fn reads_whole_files(config: &FileScanConfig) -> bool {
@@ -80,10 +88,10 @@ fn reads_whole_files(config: &FileScanConfig) -> bool {
     files.all(|file| file.range.is_none() && file.extension::<ParquetAccessPlan>().is_none())
 }
 
-fn select_rows(footers: Vec<Footer>, fraction: f64) -> Vec<PartitionedFile> {
+fn select_rows(footers: Vec<Footer>, fraction: f64, longest_run: usize) -> Vec<PartitionedFile> {
     let mut runs = Runs::new(fraction, 0);
     let mut select = |rows: i64| {
-        let ranges = runs.next(rows as usize, LONGEST_RUN);
+        let ranges = runs.next(rows as usize, longest_run);
         if ranges.is_empty() {
             return RowGroupAccess::Skip;
         }
@@ -114,7 +122,7 @@ fn threads(state: &dyn Session) -> usize {
 }
 
 /// Runs `scan` and keeps `fraction` of its rows.
-async fn read(scan: Arc<dyn ExecutionPlan>, fraction: f64, state: &dyn Session) -> Result<Sample> {
+async fn read(scan: Arc<dyn ExecutionPlan>, fraction: f64, longest_run: usize, state: &dyn Session) -> Result<Sample> {
     // Stolen files would arrive in a different order each time.
     let mut config = state.config().clone();
     config.options_mut().execution.enable_file_stream_work_stealing = false;
@@ -125,7 +133,7 @@ async fn read(scan: Arc<dyn ExecutionPlan>, fraction: f64, state: &dyn Session) 
     let reads = partitions.map(move |partition| {
         let batches = scan.execute(partition, Arc::clone(&context));
         async move {
-            let task = SpawnedTask::spawn(thin(batches?, Runs::new(fraction, partition as u64)));
+            let task = SpawnedTask::spawn(thin(batches?, Runs::new(fraction, partition as u64), longest_run));
             task.join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
         }
     });
@@ -134,13 +142,13 @@ async fn read(scan: Arc<dyn ExecutionPlan>, fraction: f64, state: &dyn Session) 
     Ok(Sample { batches: parts.into_iter().flat_map(|part| part.batches).collect(), table_rows })
 }
 
-async fn thin(mut input: SendableRecordBatchStream, mut runs: Runs) -> Result<Sample> {
+async fn thin(mut input: SendableRecordBatchStream, mut runs: Runs, longest_run: usize) -> Result<Sample> {
     // Copying the runs lets go of the large buffers that they point into.
     let mut kept = BatchCoalescer::new(input.schema(), SAMPLE_BATCH_ROWS).with_biggest_coalesce_batch_size(Some(1024));
     let mut table_rows = 0;
     while let Some(batch) = input.try_next().await? {
         table_rows += batch.num_rows() as u64;
-        for run in runs.next(batch.num_rows(), LONGEST_RUN) {
+        for run in runs.next(batch.num_rows(), longest_run) {
             kept.push_batch(batch.slice(run.start, run.len()))?;
         }
     }

@@ -278,7 +278,7 @@ impl fmt::Display for Lost {
             Self::NoSample => "no sample shows the join's keys",
             Self::Unroutable => "the join's condition is volatile, has no equality, or is of a type that has no hash",
             Self::OneKeyTooLarge => "one key is too large for a task, and a hash never divides a key",
-            Self::HotOnBothSides => "a key is hot on both sides, so its pairs would stay on a few tasks",
+            Self::HotOnBothSides => return BroadcastDeclined::HotOnBothSides.fmt(f),
             Self::PartnersTooLarge => "the hot keys' partners exceed the broadcast limit",
             Self::NotRepeatable => "it reads an input twice, and this one could give other rows the second time",
             Self::CostlyToRepeat => "it reads an input twice, which would repeat a shuffle",

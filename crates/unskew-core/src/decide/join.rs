@@ -80,6 +80,7 @@ pub enum BroadcastDeclined {
     NullAware,
     /// Over the limit, of unknown size, or larger than the side that would stay in place.
     TooLarge,
+    HotOnBothSides,
 }
 
 impl fmt::Display for BroadcastDeclined {
@@ -89,6 +90,7 @@ impl fmt::Display for BroadcastDeclined {
             Self::BothPreserved => "the join keeps unmatched rows of both sides, and each copy would repeat them",
             Self::NullAware => "NOT IN must see both sides whole",
             Self::TooLarge => "no side that may be copied is small enough",
+            Self::HotOnBothSides => "a key is hot on both sides, so its pairs would stay on a few tasks",
         })
     }
 }
@@ -120,7 +122,7 @@ impl JoinFacts {
                 Strategy::Auto | Strategy::PreAggregate | Strategy::Split => return JoinFix::Share { build: smaller },
                 // Threads can tell each other which rows matched, so any side will do.
                 Strategy::Broadcast => return JoinFix::Broadcast(smaller.unwrap_or(Side::Left)),
-                Strategy::Off => {}
+                Strategy::Off | Strategy::Salt | Strategy::Isolate => {}
             }
         }
         match (self.side_to_broadcast(target), self.keys) {
@@ -137,7 +139,9 @@ impl JoinFacts {
             (JoinKeys::None, _) | (_, Strategy::Broadcast) => {
                 self.copyable_sides().next().ok_or(BroadcastDeclined::BothPreserved)
             }
-            (_, Strategy::Off | Strategy::PreAggregate | Strategy::Split) => Err(BroadcastDeclined::NotAsked),
+            (_, Strategy::Off | Strategy::PreAggregate | Strategy::Salt | Strategy::Isolate | Strategy::Split) => {
+                Err(BroadcastDeclined::NotAsked)
+            }
             (_, Strategy::Auto) if self.copyable_sides().next().is_none() => Err(BroadcastDeclined::BothPreserved),
             (_, Strategy::Auto) => {
                 self.copyable_sides().find(|side| self.broadcast_pays(*side, target)).ok_or(BroadcastDeclined::TooLarge)

@@ -3,17 +3,22 @@
 //! A planner gathers facts about a query, asks here, and renders the answer. Whatever the facts say, every answer is
 //! legal, so wrong facts cost only time.
 
+mod balance;
 mod decision;
 mod join;
 mod pre_aggregate;
+mod skew;
+mod spread;
 mod strategy;
 
+pub use balance::FEWEST_ROWS_TO_FIX;
 pub use decision::{
     Alternative, Grid, HeavyKey, JoinDecision, JoinHints, Layer, Lost, NullRoute, PredictedLoad, Remedy, Route,
     RoutedKey, RoutedNulls, SkewHint,
 };
 pub use join::{BroadcastDeclined, JoinFacts, JoinFix, JoinInput, JoinKeys, Side};
-pub use pre_aggregate::{Grouping, JoinGrowth, PreAggregateDeclined};
+pub use pre_aggregate::{Grouping, JoinCost, JoinGrowth, PreAggregateDeclined};
+pub use skew::{MANY_PARTNERS, Repeat, SkewFacts, SkewInput, key_work, warm_work};
 pub use strategy::Strategy;
 
 /// What a plan is made for.

@@ -10,6 +10,8 @@ const MULTIPLYING_GROWTH: f64 = 3.0;
 /// A join that cannot make this many rows is over before a look at its keys would be.
 const FEWEST_PAIRS_TO_LOOK: f64 = 1e7;
 const WORTHWHILE_SHRINKAGE: f64 = 2.0;
+/// Other fixes even a shuffle out without holding every group in memory, so below this they are better.
+const SHRINKAGE_TO_BEAT_OTHER_FIXES: f64 = 10.0;
 /// A group seen less often than this may owe its place in the sample to chance.
 const FEWEST_SIGHTINGS: u64 = 30;
 
@@ -27,6 +29,7 @@ pub enum PreAggregateDeclined {
     /// The joins above neither shuffle the rows nor multiply them.
     JoinIsCheap,
     TooFewRepeats,
+    NoHotGroup,
     NoSample,
 }
 
@@ -40,9 +43,19 @@ impl fmt::Display for PreAggregateDeclined {
             Self::NotGroupable => f.write_str("the join's inputs have no columns that are safe to group by"),
             Self::JoinIsCheap => f.write_str("the join neither shuffles nor multiplies its rows"),
             Self::TooFewRepeats => f.write_str("too few rows share a group"),
+            Self::NoHotGroup => f.write_str("no group is hot"),
             Self::NoSample => f.write_str("the input cannot be sampled"),
         }
     }
+}
+
+/// What a join does to the rows that pre-aggregation would spare it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum JoinCost {
+    /// It looks them up where they are, which costs no more than aggregating them.
+    Lookup,
+    Shuffle,
+    Multiply,
 }
 
 /// Estimated rows into and out of a join.
@@ -71,6 +84,9 @@ pub struct Grouping {
     pub sampled_groups: u64,
     /// Sampled rows of the largest group.
     pub largest_group: u64,
+    /// Groups seen in just one place of the sample, and in just two.
+    pub seen_once: u64,
+    pub seen_twice: u64,
 }
 
 impl Grouping {
@@ -79,14 +95,30 @@ impl Grouping {
         self.input_rows as f64 * self.sampled_groups as f64 / self.sampled_rows.max(1) as f64
     }
 
-    /// Pays when the rows shrink, or when a group that would swamp its task becomes one row.
-    pub fn pre_aggregation_pays(&self, target: &Target) -> Result<(), PreAggregateDeclined> {
-        let shrinks = self.sampled_rows > 0 && self.groups() * WORTHWHILE_SHRINKAGE <= self.input_rows as f64;
-        let removes_hot_key = target.partitions.is_some_and(|partitions| {
+    /// The likeliest count of groups, by Chao's estimate of those that the sample missed.
+    pub fn likely_groups(&self) -> f64 {
+        let missed = (self.seen_once as f64).powi(2) / (2.0 * (self.seen_twice + 1) as f64);
+        self.groups().min(self.sampled_groups as f64 + missed)
+    }
+
+    pub fn has_hot_group(&self, target: &Target) -> bool {
+        target.partitions.is_some_and(|partitions| {
             let rows = self.input_rows as f64 * self.largest_group as f64 / self.sampled_rows.max(1) as f64;
             let hot_rows = hot_threshold(self.input_rows, partitions).min(target.target_rows.unwrap_or(u64::MAX));
             self.largest_group >= FEWEST_SIGHTINGS && rows > hot_rows as f64
-        });
-        if shrinks || removes_hot_key { Ok(()) } else { Err(PreAggregateDeclined::TooFewRepeats) }
+        })
+    }
+
+    /// Below a join that multiplies rows, any real shrinking pays. Below a shuffle it takes a hot group too.
+    pub fn pre_aggregation_pays(&self, cost: JoinCost, target: &Target) -> Result<(), PreAggregateDeclined> {
+        let shrinks = |groups: f64, factor| self.sampled_rows > 0 && groups * factor <= self.input_rows as f64;
+        let has_hot_group = self.has_hot_group(target);
+        match cost {
+            JoinCost::Lookup => Err(PreAggregateDeclined::JoinIsCheap),
+            JoinCost::Multiply if has_hot_group || shrinks(self.groups(), WORTHWHILE_SHRINKAGE) => Ok(()),
+            JoinCost::Shuffle if !has_hot_group => Err(PreAggregateDeclined::NoHotGroup),
+            JoinCost::Shuffle if shrinks(self.likely_groups(), SHRINKAGE_TO_BEAT_OTHER_FIXES) => Ok(()),
+            JoinCost::Shuffle | JoinCost::Multiply => Err(PreAggregateDeclined::TooFewRepeats),
+        }
     }
 }

@@ -13,11 +13,15 @@ pub enum Strategy {
     Off,
     Broadcast,
     PreAggregate,
+    /// Includes the grid.
+    Salt,
+    Isolate,
     Split,
 }
 
 impl Strategy {
-    pub const ALL: [Self; 5] = [Self::Auto, Self::Off, Self::Broadcast, Self::PreAggregate, Self::Split];
+    pub const ALL: [Self; 7] =
+        [Self::Auto, Self::Off, Self::Broadcast, Self::PreAggregate, Self::Salt, Self::Isolate, Self::Split];
 
     /// The spelling that `--strategy` takes.
     pub fn name(self) -> &'static str {
@@ -26,6 +30,8 @@ impl Strategy {
             Self::Off => "off",
             Self::Broadcast => "broadcast",
             Self::PreAggregate => "pre-aggregate",
+            Self::Salt => "salt",
+            Self::Isolate => "isolate",
             Self::Split => "split",
         }
     }

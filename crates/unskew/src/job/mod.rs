@@ -14,7 +14,7 @@ use std::time::Instant;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
-use unskew_core::decide::JoinFix;
+use unskew_core::decide::{JoinFix, Remedy};
 use unskew_core::explain::Explanation;
 use unskew_core::report::{Finding, FindingKind, Fix, REPORT_VERSION, SampledKey, Stage};
 use unskew_core::{Report, Strategy, load};
@@ -123,6 +123,8 @@ impl Job {
         let Planned { unmetered, options, notes, .. } = self.0.as_ref();
         match options.strategy {
             Strategy::Auto | Strategy::Off => true,
+            Strategy::Salt => notes.uses(Remedy::Salt) || notes.uses(Remedy::Grid),
+            Strategy::Isolate => notes.uses(Remedy::Isolate),
             Strategy::Split => splittable::shuffled_joins(unmetered).iter().any(|join| join.may_split()),
             Strategy::Broadcast => notes.joins.iter().any(|note| matches!(note.decision.fix, JoinFix::Broadcast(_))),
             _ => {

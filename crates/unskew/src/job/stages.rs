@@ -24,7 +24,7 @@ use super::operators::{bare_names, build_key_names, operator_name, shuffle_keys,
 use super::{Account, Reader};
 use crate::Options;
 use crate::adaptive::{AdaptiveExec, Outcome};
-use crate::plan::CopiedSide;
+use crate::plan::{CopiedSide, is_isolating};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -60,8 +60,8 @@ struct MeteredStage {
 pub(super) struct MeteredStages {
     /// A stage comes after those that it reads.
     stages: Vec<MeteredStage>,
-    /// The keys of each broadcast join, and the meter on what it broadcasts.
-    broadcasts: Vec<(Vec<String>, Arc<Meter>)>,
+    /// The kind and keys of each broadcast join, and the meter on what it broadcasts.
+    broadcasts: Vec<(FixKind, Vec<String>, Arc<Meter>)>,
     /// How many tasks of one scan run at a time. `None` with shared memory, where tasks may wait for each other.
     slots: Option<usize>,
 }
@@ -80,8 +80,8 @@ impl MeteredStages {
     }
 
     pub(super) fn account(&self, timezone: &str) -> Account {
-        let broadcast = |(keys, meter): &(Vec<String>, Arc<Meter>)| Fix {
-            kind: FixKind::Broadcast,
+        let broadcast = |(kind, keys, meter): &(FixKind, Vec<String>, Arc<Meter>)| Fix {
+            kind: *kind,
             keys: keys.clone(),
             broadcast_bytes: meter.readings().map(|reading| reading.bytes).sum(),
         };
@@ -157,7 +157,8 @@ impl MeteredStages {
     fn add_broadcast(&mut self, join: &Plan, side: &Plan) -> Result<Plan> {
         let gathers = side.is::<CoalescePartitionsExec>() && side.fetch().is_none();
         let (output, plan) = if gathers { self.add_exchange(side)? } else { self.add_stage(side, false)? };
-        self.broadcasts.push((build_key_names(join.as_ref()), output));
+        let kind = if is_isolating(join.as_ref()) { FixKind::Isolate } else { FixKind::Broadcast };
+        self.broadcasts.push((kind, build_key_names(join.as_ref()), output));
         Ok(plan)
     }
 }

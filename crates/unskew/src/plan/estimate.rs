@@ -3,9 +3,10 @@
 use datafusion::common::{Dependency, JoinType};
 use datafusion::logical_expr::{Expr, FetchType, Join, LogicalPlan};
 use futures::future::BoxFuture;
-use unskew_core::decide::{JoinGrowth, Side};
+use unskew_core::decide::{Grouping, JoinGrowth, Side};
 
-use super::evidence::{Evidence, KeyCounts, Origin};
+use super::evidence::{Evidence, Origin};
+use super::key_counts::KeyCounts;
 use super::lineage::{column_at, input, is_preserved, keys, output_sides};
 use crate::size::{LENGTH_BYTES, batch_bytes, fixed_width};
 
@@ -21,6 +22,8 @@ enum Effort {
     Guess,
     /// From samples too, and on the high side where they cannot tell, because a limit depends on it.
     Measure,
+    /// From samples too: the likeliest count.
+    Predict,
 }
 
 #[derive(Clone, Copy)]
@@ -55,16 +58,25 @@ impl Evidence<'_> {
     /// The decoded bytes of `plan`. Strings are not sampled where even empty ones would pass `limit`.
     pub(super) async fn decoded_bytes(&mut self, plan: &LogicalPlan, limit: u64) -> Option<u64> {
         let rows = self.rows(plan, Effort::Measure).await?.count;
+        Some((rows * self.row_bytes(plan, |bytes| rows * bytes <= limit as f64).await).round() as u64)
+    }
+
+    pub(super) async fn likely_rows(&mut self, plan: &LogicalPlan) -> Option<u64> {
+        Some(self.rows(plan, Effort::Predict).await?.count.round() as u64)
+    }
+
+    /// The decoded bytes of a row. Strings count as empty once `matters` is false of the bytes so far.
+    pub(super) async fn row_bytes(&mut self, plan: &LogicalPlan, matters: impl Fn(f64) -> bool) -> f64 {
         let widths: Vec<_> = plan.schema().fields().iter().map(|field| fixed_width(field.data_type())).collect();
         let mut row_bytes = widths.iter().map(|width| width.unwrap_or(LENGTH_BYTES)).sum::<usize>() as f64;
         for index in (0..widths.len()).filter(|index| widths[*index].is_none()) {
-            if rows * row_bytes > limit as f64 {
+            if !matters(row_bytes) {
                 break;
             }
             let width = self.mean_width(plan, index).await.unwrap_or(GUESSED_STRING_BYTES as f64);
             row_bytes += width - LENGTH_BYTES as f64;
         }
-        Some((rows * row_bytes).round() as u64)
+        row_bytes
     }
 
     /// The rows into and out of a join whose smaller side repeats keys; `None` for any other.
@@ -89,11 +101,9 @@ impl Evidence<'_> {
         let partners = KeyCounts::of(&small, join.null_equality).filter(|keys| keys.largest() > 1)?;
         let large = self.sample(&large).await?;
         let probes = KeyCounts::of(&large, join.null_equality)?;
-        let pairs =
-            probes.counts.iter().filter_map(|(key, rows)| Some(*rows as u64 * *partners.counts.get(key)? as u64));
         Some(JoinGrowth {
             input_rows: (small.table_rows + large.table_rows) as f64,
-            output_rows: pairs.sum::<u64>() as f64 * probes.scale * partners.scale,
+            output_rows: probes.pairs_with(&partners),
         })
     }
 
@@ -111,7 +121,7 @@ impl Evidence<'_> {
                     let rows = self.rows(&filter.input, effort).await?;
                     let passing = match (effort, filter.input.as_ref()) {
                         (_, _) if matches!(filter.predicate, Expr::Literal(..)) => rows.count,
-                        (Effort::Measure, _) => self.sampled_rows(plan).await.unwrap_or(rows.count),
+                        (Effort::Measure | Effort::Predict, _) => self.sampled_rows(plan).await.unwrap_or(rows.count),
                         (Effort::Guess, LogicalPlan::TableScan(scan)) => {
                             rows.count * self.selectivity(scan, &filter.predicate).await.unwrap_or(GUESSED_SELECTIVITY)
                         }
@@ -125,9 +135,12 @@ impl Evidence<'_> {
                     let rows = self.rows(&aggregate.input, effort).await?;
                     let grouping = match effort {
                         Effort::Guess => None,
-                        Effort::Measure => self.grouping(&aggregate.group_expr, &aggregate.input).await,
+                        Effort::Measure | Effort::Predict => {
+                            self.grouping(&aggregate.group_expr, &aggregate.input).await
+                        }
                     };
-                    Some(grouping.map_or(rows, |grouping| rows.with(grouping.groups())))
+                    let groups = if effort == Effort::Predict { Grouping::likely_groups } else { Grouping::groups };
+                    Some(grouping.map_or(rows, |grouping| rows.with(groups(&grouping))))
                 }
                 LogicalPlan::Union(union) => {
                     let mut total = Rows::all(0.0);
@@ -170,7 +183,7 @@ impl Evidence<'_> {
         let (left, right) = (self.rows(&join.left, effort).await?, self.rows(&join.right, effort).await?);
         // The few partners that pass a filter may be the hot ones.
         let matched = |rows: Rows, partners: Rows| match effort {
-            Effort::Guess => rows.with(rows.count * partners.selectivity()),
+            Effort::Guess | Effort::Predict => rows.with(rows.count * partners.selectivity()),
             Effort::Measure => rows,
         };
         if let [side] = output_sides(join) {
@@ -186,7 +199,7 @@ impl Evidence<'_> {
         for side in Side::BOTH.into_iter().filter(|side| is_preserved(join.join_type, *side)) {
             rows.count = rows.count.max(side.pick(left, right).count);
         }
-        if effort == Effort::Measure
+        if effort != Effort::Guess
             && let Some(growth) = self.join_growth(join).await
         {
             rows.count = rows.count.max(growth.output_rows);

@@ -5,11 +5,10 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, RecordBatch};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::filter_record_batch;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::cast::as_boolean_array;
-use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::common::{DFSchema, NullEquality, Statistics};
 use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::{MemTable, source_as_provider};
@@ -21,13 +20,17 @@ use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use unskew_core::decide::Grouping;
 
-use super::lineage::{below, input, is_over, output_sides, row_wise_input, substitute};
+use super::key_counts::KeyCounts;
+use super::lineage::{below, input, is_over, output_sides, row_wise_input, scans, substitute};
 use crate::footers::{file_scan, files, is_dictionary_encoded, read_footers};
-use crate::sample::{Sample, sample_scan, unnamed_batch};
+use crate::sample::{LONG_RUN, SHORT_RUN, Sample, sample_scan, unnamed_batch};
 use crate::size::{estimated_rows, statistics};
 
 /// Enough to see a key with a thousandth of the rows a hundred times.
 const SAMPLE_ROWS: f64 = 100_000.0;
+/// Enough to weigh a warm key, which has a twentieth of a task's share.
+const SAMPLE_ROWS_PER_TASK: f64 = 500.0;
+const MOST_SAMPLE_ROWS: f64 = 1_000_000.0;
 /// A table up to this size is read whole: a few duplicates of one key can multiply a join, and a sample misses them.
 const WHOLE_READ_ROWS: f64 = 300_000.0;
 /// A guess at one field of a text file that has no statistics.
@@ -41,18 +44,21 @@ pub(super) struct Origin<'p> {
     predicates: Vec<Expr>,
     /// Whether no join or aggregate lies on the way, so that the filtered table has the plan's very rows.
     pub(super) is_row_wise: bool,
+    /// Whether an aggregate lies on the way.
+    pub(super) is_grouped: bool,
 }
 
 impl<'p> Origin<'p> {
     /// `None` where `exprs`, which are over the output of `plan`, mix tables or pass a node that we cannot see through.
     pub(super) fn of(exprs: &[Expr], mut plan: &'p LogicalPlan) -> Option<Self> {
         let (mut exprs, mut predicates, mut is_row_wise) = (exprs.to_vec(), Vec::new(), true);
+        let mut is_grouped = false;
         loop {
             match plan {
                 LogicalPlan::TableScan(scan) => {
                     predicates.retain(|predicate: &Expr| !predicate.is_volatile());
                     let repeatable = !exprs.iter().any(Expr::is_volatile);
-                    return repeatable.then_some(Self { scan, exprs, predicates, is_row_wise });
+                    return repeatable.then_some(Self { scan, exprs, predicates, is_row_wise, is_grouped });
                 }
                 LogicalPlan::Join(join) => {
                     let mut sides = output_sides(join).iter().map(|side| input(join, *side));
@@ -66,7 +72,7 @@ impl<'p> Origin<'p> {
                     let lower = |expr| substitute(expr, plan, |index| source(index).unwrap_or_default()).ok();
                     exprs = exprs.iter().map(lower).collect::<Option<_>>()?;
                     predicates.clear();
-                    is_row_wise = false;
+                    (is_row_wise, is_grouped) = (false, true);
                     plan = &aggregate.input;
                 }
                 _ => {
@@ -96,39 +102,6 @@ impl<'p> Origin<'p> {
     }
 }
 
-/// How often each key occurs in a sample. Keys are told apart by hash, which is quick and good enough for a plan.
-pub(super) struct KeyCounts {
-    pub(super) counts: HashMap<u64, u32, RandomState>,
-    /// The input's rows for each sampled row.
-    pub(super) scale: f64,
-}
-
-impl KeyCounts {
-    pub(super) fn of(sample: &Sample, nulls: NullEquality) -> Option<Self> {
-        let mut counts = HashMap::with_capacity_and_hasher(sample.rows() as usize, RandomState::default());
-        let mut hashes = Vec::new();
-        for batch in &sample.batches {
-            hashes.clear();
-            hashes.resize(batch.num_rows(), 0);
-            create_hashes(batch.columns(), &RandomState::default(), &mut hashes).ok()?;
-            let unmatchable: Vec<_> = match nulls {
-                NullEquality::NullEqualsNothing => batch.columns().iter().filter_map(Array::logical_nulls).collect(),
-                NullEquality::NullEqualsNull => Vec::new(),
-            };
-            for (row, hash) in hashes.iter().enumerate() {
-                if unmatchable.iter().all(|nulls| nulls.is_valid(row)) {
-                    *counts.entry(*hash).or_insert(0) += 1;
-                }
-            }
-        }
-        Some(Self { counts, scale: sample.scale() })
-    }
-
-    pub(super) fn largest(&self) -> u32 {
-        self.counts.values().copied().max().unwrap_or(0)
-    }
-}
-
 /// A table as one scan reads it.
 struct Table {
     provider: Arc<dyn TableProvider>,
@@ -138,14 +111,15 @@ struct Table {
 }
 
 pub(super) struct Evidence<'a> {
-    state: &'a dyn Session,
+    pub(super) state: &'a dyn Session,
+    partitions: Option<usize>,
     tables: Vec<(TableScan, Option<Arc<Table>>)>,
     samples: Vec<(Arc<Table>, BTreeSet<usize>, Option<Sample>)>,
 }
 
 impl<'a> Evidence<'a> {
-    pub(super) fn new(state: &'a dyn Session) -> Self {
-        Self { state, tables: Vec::new(), samples: Vec::new() }
+    pub(super) fn new(state: &'a dyn Session, partitions: Option<usize>) -> Self {
+        Self { state, partitions, tables: Vec::new(), samples: Vec::new() }
     }
 
     pub(super) fn may_reorder_joins(&self) -> bool {
@@ -154,6 +128,18 @@ impl<'a> Evidence<'a> {
 
     pub(super) async fn table_rows(&mut self, scan: &TableScan) -> Option<f64> {
         Some(self.table(scan).await?.rows)
+    }
+
+    pub(super) async fn largest_table(&mut self, plan: &LogicalPlan) -> u64 {
+        let mut largest = 0.0_f64;
+        for scan in scans(plan) {
+            largest = largest.max(self.table_rows(&scan).await.unwrap_or(0.0));
+        }
+        largest as u64
+    }
+
+    pub(super) async fn planned_scan(&mut self, scan: &TableScan) -> Option<Arc<dyn ExecutionPlan>> {
+        Some(Arc::clone(&self.table(scan).await?.plan))
     }
 
     /// The share of a table's rows that pass `predicate`, going by its columns' ranges.
@@ -225,8 +211,10 @@ impl<'a> Evidence<'a> {
         Some(Grouping {
             input_rows: sample.table_rows,
             sampled_rows: sample.rows(),
-            sampled_groups: groups.counts.len() as u64,
+            sampled_groups: groups.keys().len() as u64,
             largest_group: groups.largest().into(),
+            seen_once: groups.keys_in_runs(1),
+            seen_twice: groups.keys_in_runs(2),
         })
     }
 
@@ -238,9 +226,13 @@ impl<'a> Evidence<'a> {
         }
         let in_table = |column: &usize| scan.projection.as_ref().map_or(*column, |projection| projection[*column]);
         let projection = columns.iter().map(in_table).collect();
-        let fraction = if table.rows <= WHOLE_READ_ROWS { 1.0 } else { SAMPLE_ROWS / table.rows };
+        let (rows, longest_run) = match self.partitions {
+            Some(tasks) => ((tasks as f64 * SAMPLE_ROWS_PER_TASK).clamp(SAMPLE_ROWS, MOST_SAMPLE_ROWS), SHORT_RUN),
+            None => (SAMPLE_ROWS, LONG_RUN),
+        };
+        let fraction = if table.rows <= WHOLE_READ_ROWS { 1.0 } else { rows / table.rows };
         let sample = match self.plan_scan(&table.provider, scan, Some(&projection)).await {
-            Some(plan) => sample_scan(plan, fraction, self.state).await.ok(),
+            Some(plan) => sample_scan(plan, fraction, longest_run, self.state).await.ok(),
             None => None,
         };
         self.samples.push((table, columns, sample.clone()));
@@ -284,7 +276,7 @@ impl<'a> Evidence<'a> {
 }
 
 /// Whether a table can be read twice. Rows that the planner took from a stream would be lost to the query.
-fn is_stored(provider: &dyn TableProvider) -> bool {
+pub(super) fn is_stored(provider: &dyn TableProvider) -> bool {
     provider.is::<ListingTable>() || provider.is::<MemTable>() || provider.statistics().is_some()
 }
 

@@ -9,11 +9,12 @@ use std::sync::Arc;
 use datafusion::common::ScalarValue;
 use datafusion::common::metadata::FieldMetadata;
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, Filter, LogicalPlan};
+use datafusion::logical_expr::{Expr, Filter, Join, LogicalPlan};
 use datafusion::physical_plan::expressions::Literal;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
+use unskew_core::decide::Side;
 
 const METADATA_KEY: &str = "unskew.build";
 
@@ -35,10 +36,12 @@ impl JoinMark {
         }
     }
 
-    pub(super) fn put_on(self, input: Arc<LogicalPlan>) -> Result<Arc<LogicalPlan>> {
+    pub(super) fn put_on_side(self, join: &mut Join, side: Side) -> Result<()> {
         let metadata = FieldMetadata::new(BTreeMap::from([(METADATA_KEY.to_owned(), self.name().to_owned())]));
         let predicate = Expr::Literal(ScalarValue::Boolean(Some(true)), Some(metadata));
-        Ok(Arc::new(LogicalPlan::Filter(Filter::try_new(predicate, input)?)))
+        let input = side.pick(&mut join.left, &mut join.right);
+        *input = Arc::new(LogicalPlan::Filter(Filter::try_new(predicate, Arc::clone(input))?));
+        Ok(())
     }
 
     /// The mark on a join's input, and that input without it.

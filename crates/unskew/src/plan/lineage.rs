@@ -3,7 +3,7 @@
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, JoinType};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, Join, LogicalPlan};
+use datafusion::logical_expr::{Expr, Join, LogicalPlan, TableScan};
 use unskew_core::decide::Side;
 
 /// The input of a node that works on each row by itself.
@@ -43,6 +43,13 @@ pub(super) fn input(join: &Join, side: Side) -> &LogicalPlan {
 
 pub(crate) fn keys(join: &Join, side: Side) -> Vec<Expr> {
     join.on.iter().map(|(left, right)| side.pick(left, right).clone()).collect()
+}
+
+pub(super) fn scans(plan: &LogicalPlan) -> Vec<TableScan> {
+    match plan {
+        LogicalPlan::TableScan(scan) => vec![scan.clone()],
+        _ => plan.inputs().into_iter().flat_map(scans).collect(),
+    }
 }
 
 /// Whether every column of `expr` is one of `plan`.

@@ -3,10 +3,12 @@
 //! Each fix recognises a shape, gathers [`Evidence`], asks `unskew_core::decide`, and rewrites the logical plan into
 //! stock nodes. Every pass leaves a plan that any DataFusion planner can run.
 
+mod balance;
 mod estimate;
 mod evidence;
 mod hints;
 mod join_mark;
+mod key_counts;
 mod lineage;
 mod place_joins;
 mod placement_rules;
@@ -25,9 +27,10 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use futures::future::BoxFuture;
 use unskew_core::Strategy;
-use unskew_core::decide::{PreAggregateDeclined, Target, default_broadcast_limit};
+use unskew_core::decide::{JoinFix, PreAggregateDeclined, Remedy, Side, Target, default_broadcast_limit};
 use unskew_core::report::{Fix, FixKind};
 
+pub(crate) use self::balance::is_isolating;
 use self::evidence::Evidence;
 pub(crate) use self::hints::QueryHints;
 pub(crate) use self::lineage::{bare_names, is_preserved, keys};
@@ -57,6 +60,10 @@ pub(crate) struct Notes {
 }
 
 impl Notes {
+    pub(crate) fn uses(&self, remedy: Remedy) -> bool {
+        self.joins.iter().any(|note| note.decision.remedies().contains(&remedy))
+    }
+
     fn notice(&mut self, notice: String) {
         if !self.notices.contains(&notice) {
             self.notices.push(notice);
@@ -85,13 +92,18 @@ impl Planner {
     ) -> Result<(Arc<dyn ExecutionPlan>, Notes)> {
         let mut planning = Planning {
             target: self.target(state),
-            evidence: Evidence::new(state),
+            evidence: Evidence::new(state, self.options.partitions),
             notes: Notes::default(),
             names: 0,
             call_can_fail,
             hints,
             explains,
+            pre_aggregations: Vec::new(),
+            largest_table: 0,
         };
+        if self.options.partitions.is_some() {
+            planning.largest_table = planning.evidence.largest_table(plan).await;
+        }
         let mut plan = plan.clone();
         for pass in [Pass::PreAggregate, Pass::PlaceJoins] {
             plan = planning.rewrite_up(pass, plan).await?;
@@ -147,12 +159,28 @@ struct Planning<'a> {
     call_can_fail: CallCanFail,
     hints: QueryHints,
     explains: bool,
+    /// For a join, known by its keys: a side that was aggregated first, or why none was.
+    pre_aggregations: Vec<(Vec<(Expr, Expr)>, PreAggregation)>,
+    /// The rows against which load is measured.
+    largest_table: u64,
+}
+
+type PreAggregation = Result<Side, PreAggregateDeclined>;
+
+fn fresh_name(names: &mut usize) -> String {
+    *names += 1;
+    format!("__unskew_{names}")
 }
 
 impl Planning<'_> {
     /// Applies `pass` to every node, subqueries included, from the leaves up. DataFusion's own walks cannot await.
     fn rewrite_up(&mut self, pass: Pass, plan: LogicalPlan) -> BoxFuture<'_, Result<LogicalPlan>> {
         Box::pin(async move {
+            let written = match (pass, &plan) {
+                (Pass::PlaceJoins, LogicalPlan::Join(join)) => Some(join.clone()),
+                _ => None,
+            };
+            let earlier_joins = self.notes.joins.len();
             let mut below = Vec::new();
             let mut collect = |input: &LogicalPlan| {
                 below.push(input.clone());
@@ -169,12 +197,16 @@ impl Planning<'_> {
             let mut replace = |input| Ok(Transformed::yes(rewritten.next().unwrap_or(input)));
             let plan = plan.map_subqueries(&mut replace)?.data.map_children(&mut replace)?.data;
 
-            match (pass, plan) {
-                (Pass::PreAggregate, LogicalPlan::Aggregate(aggregate)) => {
+            match (pass, plan, written) {
+                (Pass::PreAggregate, LogicalPlan::Aggregate(aggregate), _) => {
                     Ok(Box::pin(self.pre_aggregate(aggregate)).await)
                 }
-                (Pass::PlaceJoins, LogicalPlan::Join(join)) => Box::pin(self.place_join(join)).await,
-                (_, other) => Ok(other),
+                (_, LogicalPlan::Join(join), Some(written)) => {
+                    let mut below = self.notes.joins[earlier_joins..].iter();
+                    let follows_shuffle = below.any(|note| !matches!(note.decision.fix, JoinFix::Broadcast(_)));
+                    Box::pin(self.place_join(written, join, follows_shuffle)).await
+                }
+                (_, other, _) => Ok(other),
             }
         })
     }

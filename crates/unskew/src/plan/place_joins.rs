@@ -6,16 +6,18 @@
 //! SELECT /*+ BROADCAST(m) */ ... FROM transactions t JOIN merchants m ON t.merchant_id = m.merchant_id
 //! ```
 
-use std::sync::Arc;
-
 use datafusion::error::Result;
 use datafusion::logical_expr::{Join, LogicalPlan};
 use unskew_core::Strategy;
-use unskew_core::decide::{BroadcastDeclined, JoinDecision, JoinFacts, JoinFix, JoinInput, JoinKeys, Side};
+use unskew_core::decide::{
+    Alternative, BroadcastDeclined, JoinDecision, JoinFacts, JoinFix, JoinInput, JoinKeys, Lost, Remedy, Side,
+};
+use unskew_core::report::{Fix, FixKind};
 
 use super::Planning;
+use super::balance::{Balanced, Unbalanced};
 use super::join_mark::JoinMark;
-use super::lineage::{input, is_preserved};
+use super::lineage::{bare_names, input, is_preserved, keys};
 
 /// One join of a query, and what the planner decided about it.
 #[derive(Clone, Debug)]
@@ -31,20 +33,24 @@ pub struct JoinNote {
 }
 
 impl Planning<'_> {
-    pub(super) async fn place_join(&mut self, mut join: Join) -> Result<LogicalPlan> {
+    /// `written` is `join` as it was before its inputs got their fixes.
+    pub(super) async fn place_join(
+        &mut self,
+        written: Join,
+        mut join: Join,
+        follows_shuffle: bool,
+    ) -> Result<LogicalPlan> {
         let is_local = self.target.partitions.is_none();
         if is_local && !self.evidence.may_reorder_joins() {
             return Ok(LogicalPlan::Join(join));
         }
-        let fix = self.decide_join(&join).await;
-        let (decision, pre_aggregated) = (JoinDecision::plain(fix), Vec::new());
-        self.notes.joins.push(JoinNote {
-            join: join.clone(),
-            left_rows: None,
-            right_rows: None,
-            pre_aggregated,
-            decision,
-        });
+        let (fix, hints) = (self.decide_join(&written).await, self.hints.on(&written));
+        let unbalanced = Unbalanced { written: &written, join: &join, hints: &hints, follows_shuffle };
+        let Balanced { decision, rows, plan } = self.balance(unbalanced, fix).await;
+        self.note_join(written, decision, rows);
+        if let Some(plan) = plan {
+            return Ok(plan);
+        }
         let (side, mark) = match fix {
             JoinFix::Share { build: None } => return Ok(LogicalPlan::Join(join)),
             JoinFix::Share { build: Some(side) } => (side, JoinMark::Build),
@@ -62,9 +68,50 @@ impl Planning<'_> {
                 (Side::Left, JoinMark::Build)
             }
         };
-        let build = side.pick(&mut join.left, &mut join.right);
-        *build = mark.put_on(Arc::clone(build))?;
+        mark.put_on_side(&mut join, side)?;
         Ok(LogicalPlan::Join(join))
+    }
+
+    fn note_join(&mut self, join: Join, mut decision: JoinDecision, [left_rows, right_rows]: [Option<u64>; 2]) {
+        let remedies = decision.remedies();
+        let kinds = remedies.iter().filter_map(|remedy| match remedy {
+            Remedy::NullKeys => Some(FixKind::NullKeys),
+            Remedy::Placement => Some(FixKind::Placement),
+            Remedy::Salt => Some(FixKind::Salt),
+            Remedy::Grid => Some(FixKind::Grid),
+            // The partitioned plan shows it by itself, with the bytes that it broadcast.
+            Remedy::Isolate => self.target.partitions.is_none().then_some(FixKind::Isolate),
+            Remedy::Broadcast | Remedy::PreAggregate | Remedy::MorePartitions => None,
+        });
+        let fix = |kind| Fix { kind, keys: bare_names(&keys(&join, Side::Left)), broadcast_bytes: 0 };
+        self.notes.fixes.extend(kinds.map(fix));
+
+        let forced: &[Remedy] = match self.target.strategy {
+            Strategy::Salt => &[Remedy::Salt, Remedy::Grid],
+            Strategy::Isolate => &[Remedy::Isolate],
+            _ => &[],
+        };
+        if !forced.iter().any(|remedy| remedies.contains(remedy))
+            && let Some(lost) = decision.alternatives.iter().find(|lost| forced.contains(&lost.remedy))
+        {
+            self.notes.notice(format!("The join {} does without {}: {}.", describe(&join), lost.remedy, lost.why));
+        }
+
+        let mut pre_aggregated = Vec::new();
+        let mut lost = Vec::new();
+        if let JoinFix::Shuffle { why, .. } | JoinFix::OneTask { why } = decision.fix {
+            lost.push(Alternative { remedy: Remedy::Broadcast, load: None, why: Lost::Broadcast(why) });
+        }
+        for (_, outcome) in self.pre_aggregations.iter().filter(|(on, _)| *on == join.on) {
+            match outcome.clone() {
+                Ok(side) => pre_aggregated.push(side),
+                Err(why) => {
+                    lost.push(Alternative { remedy: Remedy::PreAggregate, load: None, why: Lost::PreAggregate(why) })
+                }
+            }
+        }
+        decision.alternatives.splice(..0, lost);
+        self.notes.joins.push(JoinNote { join, left_rows, right_rows, pre_aggregated, decision });
     }
 
     pub(super) async fn decide_join(&mut self, join: &Join) -> JoinFix {
@@ -96,7 +143,10 @@ impl Planning<'_> {
 }
 
 fn not_broadcast(join: &Join, why: BroadcastDeclined, instead: &str) -> String {
+    format!("The join {} {instead}. A broadcast would change the answer: {why}.", describe(join))
+}
+
+fn describe(join: &Join) -> String {
     let keys: Vec<_> = join.on.iter().map(|(left, right)| format!("{left} = {right}")).collect();
-    let join = if keys.is_empty() { "without keys".to_owned() } else { format!("on {}", keys.join(" and ")) };
-    format!("The join {join} {instead}. A broadcast would change the answer: {why}.")
+    if keys.is_empty() { "without keys".to_owned() } else { format!("on {}", keys.join(" and ")) }
 }

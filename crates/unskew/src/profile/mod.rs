@@ -6,4 +6,5 @@ mod table;
 
 pub use counter::count_keys;
 pub use key_batch::hash_keys;
+pub(crate) use table::key_value;
 pub use table::{ProfileOptions, profile_path, value_texts};

@@ -197,7 +197,7 @@ pub fn value_texts(column: &ArrayRef, timezone: &str) -> Result<StringArray> {
     Ok((0..column.len()).map(|row| column.is_valid(row).then(|| format!("0x{}", hex.value(row)))).collect())
 }
 
-fn key_value(value: &ScalarValue, timezone: &str) -> Result<KeyValue> {
+pub(crate) fn key_value(value: &ScalarValue, timezone: &str) -> Result<KeyValue> {
     let array = value.to_array()?;
     if array.logical_null_count() > 0 {
         return Ok(KeyValue::Null);

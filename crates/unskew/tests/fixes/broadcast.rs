@@ -22,7 +22,7 @@ async fn the_limit_is_in_decoded_bytes() {
     let fits = shops.run(JOIN, partitioned(Auto, SHOP_BYTES)).await;
     assert_eq!(fits.report.fixes[0].broadcast_bytes, SHOP_BYTES);
     assert_eq!(fits.report.fixes[0].keys, ["shop"]);
-    assert_eq!(shops.run(JOIN, partitioned(Auto, SHOP_BYTES - 1)).await.report.fixes, []);
+    assert_eq!(shops.run(JOIN, partitioned(Auto, SHOP_BYTES - 1)).await.count(FixKind::Broadcast), 0);
 }
 
 #[tokio::test]

@@ -3,6 +3,10 @@
 #[cfg(test)]
 mod answers;
 #[cfg(test)]
+mod balance;
+#[cfg(test)]
+mod balance_rows;
+#[cfg(test)]
 mod broadcast;
 #[cfg(test)]
 mod hints;

@@ -41,7 +41,7 @@ async fn every_aggregate_of_spark_sql_moves_below_the_join() {
 #[tokio::test]
 async fn it_declines_where_the_rows_would_not_shrink() {
     let sql = BY_CITY.replace("GROUP BY", "WHERE t.id > s.fee GROUP BY");
-    assert_eq!(Shops::new().await.check(&sql, partitioned(Auto, 0)).await.report.fixes, []);
+    assert_eq!(Shops::new().await.check(&sql, partitioned(Auto, 0)).await.count(FixKind::PreAggregate), 0);
 }
 
 #[tokio::test]

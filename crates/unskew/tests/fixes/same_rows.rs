@@ -14,7 +14,7 @@ use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use unskew::Options;
-use unskew::Strategy::{Auto, Broadcast, Off, PreAggregate};
+use unskew::Strategy::{Auto, Broadcast, Isolate, Off, PreAggregate, Salt};
 
 use crate::support::{Claiming, fixed, local, partitioned, sorted_rows, stock};
 
@@ -133,7 +133,7 @@ fn rows() -> impl Strategy<Value = String> {
 fn options() -> impl Strategy<Value = Options> {
     let mut all = vec![local(PreAggregate), partitioned(PreAggregate, 0), partitioned(Auto, 1 << 20)];
     all.extend(
-        [Auto, Off, Broadcast, PreAggregate]
+        [Auto, Off, Broadcast, PreAggregate, Salt, Isolate]
             .into_iter()
             .flat_map(|strategy| [local(strategy), partitioned(strategy, 0)]),
     );
@@ -169,7 +169,8 @@ fn compare(queries: impl Strategy<Value = String>, cases: u32) -> u32 {
             pre_aggregated.set(pre_aggregated.get() + u32::from(text.contains("__unskew")));
             Ok::<_, TestCaseError>((plan.schema(), sorted_rows(&collect(plan, context.task_ctx()).await?)))
         };
-        prop_assert_eq!(runtime.block_on(run(stock()))?, runtime.block_on(run(fixed(options)))?);
+        let case = format!("{sql} with {:?} on {:?} partitions", options.strategy, options.partitions);
+        prop_assert_eq!(runtime.block_on(run(stock()))?, runtime.block_on(run(fixed(options)))?, "{}", case);
         Ok(())
     });
     outcome
@@ -180,7 +181,7 @@ fn compare(queries: impl Strategy<Value = String>, cases: u32) -> u32 {
 #[test]
 fn totals_over_joins() {
     let cases = 250;
-    assert!(compare(totals(), cases) > cases / 4);
+    assert!(compare(totals(), cases) > cases / 5);
 }
 
 #[test]

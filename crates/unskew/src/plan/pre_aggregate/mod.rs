@@ -25,14 +25,14 @@ use datafusion::error::Result;
 use datafusion::functions_aggregate::expr_fn::count;
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, Join, LogicalPlan, Projection, lit, when};
 use unskew_core::Strategy;
-use unskew_core::decide::{JoinFix, PreAggregateDeclined as Declined, Side};
+use unskew_core::decide::{JoinCost, JoinFix, PreAggregateDeclined as Declined, Side};
 use unskew_core::report::{Fix, FixKind};
 
 use self::join_tree::{Path, Rebuilt, holds_join, holds_volatile, joins_on, rebuild};
 use self::measure::{Measure, Measures};
 use self::movable::is_safe_to_group_by;
-use super::Planning;
 use super::lineage::{bare_names, column_at, keys};
+use super::{Planning, fresh_name};
 
 /// An input of the join tree that may be aggregated.
 struct Candidate {
@@ -50,8 +50,13 @@ impl Planning<'_> {
         if matches!(self.target.strategy, Strategy::Auto | Strategy::PreAggregate) && holds_join(&aggregate.input) {
             match self.try_pre_aggregate(&aggregate).await {
                 Ok(plan) => return plan,
-                Err(why) if self.target.strategy == Strategy::PreAggregate => self.notes.notice(notice(&why)),
-                Err(_) => {}
+                Err(why) => {
+                    if self.target.strategy == Strategy::PreAggregate {
+                        self.notes.notice(notice(&why));
+                    }
+                    let top = joins_on(&aggregate.input, &[Side::Left]).pop();
+                    self.pre_aggregations.extend(top.map(|join| (join.on.clone(), Err(why))));
+                }
             }
         }
         LogicalPlan::Aggregate(aggregate)
@@ -82,6 +87,7 @@ impl Planning<'_> {
         let plan = rewrite(aggregate, &measures, &chosen, &mut self.names).map_err(cannot_build)?;
         for path in &chosen {
             let nearest = joins_on(&aggregate.input, path).pop().zip(path.last());
+            self.pre_aggregations.extend(nearest.map(|(join, side)| (join.on.clone(), Ok(*side))));
             let keys = nearest.map(|(join, side)| bare_names(&keys(join, *side))).unwrap_or_default();
             self.notes.fixes.push(Fix { kind: FixKind::PreAggregate, keys, broadcast_bytes: 0 });
         }
@@ -93,34 +99,53 @@ impl Planning<'_> {
         &mut self,
         candidate: &Candidate,
         aggregate: &Aggregate,
-        costly_joins: &mut Vec<(Path, bool)>,
+        costly_joins: &mut Vec<(Path, JoinCost)>,
     ) -> Result<(), Declined> {
         if self.target.strategy == Strategy::PreAggregate {
             return Ok(());
         }
+        let mut most = JoinCost::Lookup;
         for (depth, join) in joins_on(&aggregate.input, &candidate.path).into_iter().enumerate() {
             let path = &candidate.path[..depth];
-            let is_costly = match costly_joins.iter().find(|(known, _)| known == path) {
-                Some((_, is_costly)) => *is_costly,
+            let cost = match costly_joins.iter().find(|(known, _)| known == path) {
+                Some((_, cost)) => *cost,
                 None => {
-                    let is_costly = self.is_costly(join).await;
-                    costly_joins.push((path.to_vec(), is_costly));
-                    is_costly
+                    let cost = self.join_cost(join).await;
+                    costly_joins.push((path.to_vec(), cost));
+                    cost
                 }
             };
-            if is_costly {
-                let grouping = self.evidence.grouping(&candidate.group_by, &candidate.plan).await;
-                return grouping.ok_or(Declined::NoSample)?.pre_aggregation_pays(&self.target);
+            most = most.max(cost);
+            if most == JoinCost::Multiply {
+                break;
             }
         }
-        Err(Declined::JoinIsCheap)
+        if most == JoinCost::Lookup {
+            return Err(Declined::JoinIsCheap);
+        }
+        if most == JoinCost::Shuffle && !self.has_hot_column(candidate, aggregate).await {
+            return Err(Declined::NoHotGroup);
+        }
+        let grouping = self.evidence.grouping(&candidate.group_by, &candidate.plan).await;
+        grouping.ok_or(Declined::NoSample)?.pre_aggregation_pays(most, &self.target)
     }
 
-    /// A join that only looks rows up, without moving them, costs no more than aggregating them would.
-    async fn is_costly(&mut self, join: &Join) -> bool {
-        let moves_rows =
-            self.target.partitions.is_some() && !matches!(self.decide_join(join).await, JoinFix::Broadcast(_));
-        moves_rows || self.evidence.join_growth(join).await.is_some_and(|growth| growth.multiplies())
+    /// A group is no hotter than its join key, whose sample the join needs anyway. So even data costs no other.
+    async fn has_hot_column(&mut self, candidate: &Candidate, aggregate: &Aggregate) -> bool {
+        let nearest = joins_on(&aggregate.input, &candidate.path).pop().zip(candidate.path.last());
+        let keys = nearest.map(|(join, side)| keys(join, *side)).unwrap_or_default();
+        let grouping = self.evidence.grouping(&keys, &candidate.plan).await;
+        grouping.is_some_and(|grouping| grouping.has_hot_group(&self.target))
+    }
+
+    async fn join_cost(&mut self, join: &Join) -> JoinCost {
+        if self.evidence.join_growth(join).await.is_some_and(|growth| growth.multiplies()) {
+            JoinCost::Multiply
+        } else if self.target.partitions.is_some() && !matches!(self.decide_join(join).await, JoinFix::Broadcast(_)) {
+            JoinCost::Shuffle
+        } else {
+            JoinCost::Lookup
+        }
     }
 }
 
@@ -161,10 +186,7 @@ enum Added<'a> {
 }
 
 fn rewrite(aggregate: &Aggregate, measures: &Measures, chosen: &[Path], names: &mut usize) -> Result<LogicalPlan> {
-    let mut fresh_name = || {
-        *names += 1;
-        format!("__unskew_{names}")
-    };
+    let mut fresh_name = || fresh_name(names);
     let mut meanings = Vec::new();
     let read = columns_read(aggregate, measures, |path| chosen.iter().any(|chosen| chosen == path));
     let tree = rebuild(&aggregate.input, &read, &mut |path, plan, group_by| {
