@@ -5,7 +5,7 @@
 use serde::Serialize;
 
 use crate::KeyValue;
-use crate::decide::{JoinDecision, JoinFix, NullRoute, Remedy, Route, RoutedKey, RoutedNulls, Side};
+use crate::decide::{JoinDecision, JoinFix, Lost, NullRoute, Remedy, Route, RoutedKey, RoutedNulls, Side};
 
 /// The version of the JSON form.
 pub const EXPLAIN_VERSION: u32 = 1;
@@ -123,14 +123,30 @@ impl ExplainedJoin {
         join
     }
 
-    fn name(&self, side: Side) -> String {
-        side.pick(&self.left, &self.right).name()
+    /// Takes the rows, hot keys and load before from the same join in the plan without fixes.
+    pub fn start_from(&mut self, plain: Self) {
+        let routed = std::mem::replace(&mut self.hot_keys, plain.hot_keys);
+        for key in &mut self.hot_keys {
+            let same = routed.iter().find(|routed| routed.values == key.values);
+            (key.fix, key.buckets) = same.map_or((None, None), |same| (same.fix.clone(), same.buckets));
+        }
+        let has_no_skew_left = |lost: &&mut ExplainedAlternative| lost.why == Lost::NoSkew.to_string();
+        if !self.hot_keys.is_empty() {
+            for lost in self.alternatives.iter_mut().filter(has_no_skew_left) {
+                lost.why = "no hot key is left once the rows are aggregated".to_owned();
+            }
+        }
+        (self.left.rows, self.right.rows, self.load_before) = (plain.left.rows, plain.right.rows, plain.load_before);
     }
 
     /// The side's name, told apart from the other's in a self-join.
     fn side(&self, side: Side) -> String {
         let is_self_join = self.left.tables == self.right.tables;
-        format!("{}{}", if is_self_join { side.pick("the left ", "the right ") } else { "" }, self.name(side))
+        format!(
+            "{}{}",
+            if is_self_join { side.pick("the left ", "the right ") } else { "" },
+            side.pick(&self.left, &self.right).name()
+        )
     }
 
     fn steps(&self, decision: &JoinDecision) -> Vec<String> {

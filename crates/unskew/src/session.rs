@@ -15,7 +15,7 @@ use unskew_io::{Catalog, open_table};
 use unskew_sql::{Hints, Query, TableName, with_spark_semantics};
 
 use crate::plan::{Planner, QueryHints, Request};
-use crate::{Job, Options, UnskewExt};
+use crate::{Job, Options, Strategy, UnskewExt};
 
 /// Runs Spark SQL on the tables of a [`Catalog`].
 pub struct Session {
@@ -47,12 +47,21 @@ impl Session {
 
     /// Chooses the query's fixes, and makes it ready to run once.
     pub async fn prepare(&self, query: &Query) -> Result<Job> {
-        self.plan(query, false).await
+        self.plan(query, self.planner()?, false).await
     }
 
     /// The fixes that [`Session::prepare`] chooses, and why. It reads samples and runs nothing.
     pub async fn explain(&self, query: &Query) -> Result<Explanation> {
-        Ok(self.plan(query, true).await?.explanation())
+        let mut explanation = self.plan(query, self.planner()?, true).await?.explanation();
+        // Pre-aggregation removes hot keys before any join is looked at, so they are found in a plan without it.
+        let is_pre_aggregated =
+            explanation.joins.iter().any(|join| join.left.pre_aggregated || join.right.pre_aggregated);
+        if is_pre_aggregated && self.options.partitions.is_some() {
+            let without_fixes = Planner::new(Options { strategy: Strategy::Off, ..self.options.clone() }, None);
+            let plain = self.plan(query, &without_fixes, true).await?.explanation();
+            explanation.joins.iter_mut().zip(plain.joins).for_each(|(join, plain)| join.start_from(plain));
+        }
+        Ok(explanation)
     }
 
     async fn bind(&self, query: &Query) -> Result<(LogicalPlan, Hints)> {
@@ -67,14 +76,16 @@ impl Session {
         query.plan_with_hints(&self.state, &tables)
     }
 
-    async fn plan(&self, query: &Query, explains: bool) -> Result<Job> {
+    fn planner(&self) -> Result<&Planner> {
+        let planner: &dyn Any = self.state.query_planner().as_ref();
+        planner.downcast_ref().ok_or_else(|| internal_datafusion_err!("the session lost unskew's planner"))
+    }
+
+    async fn plan(&self, query: &Query, planner: &Planner, explains: bool) -> Result<Job> {
         let started = Instant::now();
         let (plan, hints) = self.bind(query).await?;
         let plan = self.state.optimize(&plan)?;
         let (hints, notices) = QueryHints::new(hints, &plan);
-        let planner: &dyn Any = self.state.query_planner().as_ref();
-        let planner: &Planner =
-            planner.downcast_ref().ok_or_else(|| internal_datafusion_err!("the session lost unskew's planner"))?;
         let (plan, mut notes) =
             planner.plan(&plan, &self.state, unskew_sql::can_fail, Request { hints, explains }).await?;
         notes.notices.extend(notices);

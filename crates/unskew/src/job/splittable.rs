@@ -30,10 +30,10 @@ impl ShuffledJoin {
     /// What will happen to a skewed partition, in a sentence.
     pub(super) fn outlook(&self, limits: &SplitLimits, is_forced: bool) -> String {
         let (keys, factor, floor) = (&self.keys, limits.factor, ByteSize(limits.floor(is_forced)));
-        let side = if self.is_one_sided { " on the side that the join keeps" } else { "" };
+        let side = if self.is_one_sided { ", on the side whose rows it keeps" } else { "" };
         match self.declined {
             Some(why) => format!("The join on {keys} is not split. That would change the answer: {why}."),
-            None => format!("The join on {keys} splits any partition{side} above {factor} × the median and {floor}."),
+            None => format!("The join on {keys} splits any partition above {factor} × the median and {floor}{side}."),
         }
     }
 }
