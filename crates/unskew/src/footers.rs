@@ -8,11 +8,14 @@ use datafusion::datasource::physical_plan::parquet::DefaultParquetFileReaderFact
 use datafusion::datasource::physical_plan::{FileScanConfig, ParquetFileReaderFactory, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::{DataFusionError, Result};
-use datafusion::parquet::basic::Encoding;
+use datafusion::parquet::basic::{Compression, Encoding};
 use datafusion::parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::{StreamExt, TryStreamExt, stream};
+
+/// Row groups whose bytes for each row are within this factor are taken to hold alike values.
+const ALIKE_SIZE: f64 = 1.01;
 
 pub(crate) type Footer = (PartitionedFile, Arc<ParquetMetaData>);
 
@@ -50,6 +53,29 @@ pub(crate) fn is_dictionary_encoded(footers: &[Footer], column: &str) -> bool {
         .flat_map(|row_group| row_group.columns())
         .filter(|chunk| chunk.column_descr().name() == column)
         .all(has_only_dictionary_pages)
+}
+
+/// The file and row group of one of each size to which `columns` compress. `None` unless those are few.
+///
+/// A hot key makes its row groups compress better, so it shows in one of these. It would not shrink dictionary codes or
+/// uncompressed pages.
+pub(crate) fn typical_row_groups(footers: &[Footer], columns: &[&str]) -> Option<Vec<(usize, usize)>> {
+    let mut sizes = Vec::new();
+    for (file, (_, footer)) in footers.iter().enumerate() {
+        for (index, group) in footer.row_groups().iter().enumerate().filter(|(_, group)| group.num_rows() > 0) {
+            let bytes = |name: &&str| {
+                let chunk = group.columns().iter().find(|chunk| chunk.column_descr().name() == *name)?;
+                let size_tells = chunk.compression() != Compression::UNCOMPRESSED && !has_only_dictionary_pages(chunk);
+                size_tells.then(|| chunk.compressed_size())
+            };
+            let bytes: i64 = columns.iter().map(bytes).sum::<Option<_>>()?;
+            sizes.push((bytes as f64 / group.num_rows() as f64, (file, index)));
+        }
+    }
+    let row_groups = sizes.len();
+    sizes.sort_by(|a, b| a.0.total_cmp(&b.0));
+    sizes.dedup_by(|next, kept| next.0 <= kept.0 * ALIKE_SIZE);
+    (!sizes.is_empty() && sizes.len() * 2 <= row_groups).then(|| sizes.into_iter().map(|(_, place)| place).collect())
 }
 
 fn has_only_dictionary_pages(chunk: &ColumnChunkMetaData) -> bool {

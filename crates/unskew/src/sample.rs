@@ -25,7 +25,7 @@ use datafusion::parquet::arrow::arrow_reader::RowSelection;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::footers::{Footer, file_scan, read_footers};
+use crate::footers::{Footer, file_scan, read_footers, typical_row_groups};
 
 pub(crate) const LONG_RUN: usize = 128;
 /// Slower to read, but it sees the warm keys of sorted data.
@@ -76,11 +76,34 @@ pub(crate) async fn sample_scan(
         && let Some(footers) = read_footers(config, state).await?
     {
         let table_rows = footers.iter().map(|(_, footer)| footer.file_metadata().num_rows() as u64).sum();
-        let sample =
-            read(scan_of(config, select_rows(footers, fraction, longest_run), state), 1.0, longest_run, state).await?;
+        let sample = read(
+            scan_of(config, select_rows(footers, fraction, longest_run, |_| true), state),
+            1.0,
+            longest_run,
+            state,
+        )
+        .await?;
         return Ok(Sample { table_rows, ..sample });
     }
     read(scan, fraction, longest_run, state).await
+}
+
+/// About `rows` rows from a few row groups that stand for all the others. `None` where the footers show no such few.
+pub(crate) async fn glance_at(scan: &dyn ExecutionPlan, rows: f64, state: &dyn Session) -> Result<Option<Sample>> {
+    let Some(config) = file_scan(scan).filter(|config| reads_whole_files(config)) else { return Ok(None) };
+    let Some(footers) = read_footers(config, state).await? else { return Ok(None) };
+    let schema = scan.schema();
+    let columns: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
+    let Some(typical) = typical_row_groups(&footers, &columns) else { return Ok(None) };
+
+    let table_rows = footers.iter().map(|(_, footer)| footer.file_metadata().num_rows() as u64).sum();
+    let rows_of = |&(file, group): &(usize, usize)| footers[file].1.row_group(group).num_rows() as f64;
+    let fraction = rows / typical.iter().map(rows_of).sum::<f64>();
+    let mut files = select_rows(footers, fraction, SHORT_RUN, |place| typical.contains(&place));
+    let mut index = 0..;
+    files.retain(|_| index.next().is_some_and(|index| typical.iter().any(|(file, _)| *file == index)));
+    let sample = read(scan_of(config, files, state), 1.0, SHORT_RUN, state).await?;
+    Ok(Some(Sample { table_rows, ..sample }))
 }
 
 fn reads_whole_files(config: &FileScanConfig) -> bool {
@@ -88,7 +111,13 @@ fn reads_whole_files(config: &FileScanConfig) -> bool {
     files.all(|file| file.range.is_none() && file.extension::<ParquetAccessPlan>().is_none())
 }
 
-fn select_rows(footers: Vec<Footer>, fraction: f64, longest_run: usize) -> Vec<PartitionedFile> {
+/// `is_read` is asked with the positions of a file and of a row group in it.
+fn select_rows(
+    footers: Vec<Footer>,
+    fraction: f64,
+    longest_run: usize,
+    is_read: impl Fn((usize, usize)) -> bool,
+) -> Vec<PartitionedFile> {
     let mut runs = Runs::new(fraction, 0);
     let mut select = |rows: i64| {
         let ranges = runs.next(rows as usize, longest_run);
@@ -99,8 +128,13 @@ fn select_rows(footers: Vec<Footer>, fraction: f64, longest_run: usize) -> Vec<P
     };
     footers
         .into_iter()
-        .map(|(file, footer)| {
-            let row_groups = footer.row_groups().iter().map(|row_group| select(row_group.num_rows()));
+        .enumerate()
+        .map(|(index, (file, footer))| {
+            let row_groups =
+                footer.row_groups().iter().enumerate().map(|(group, row_group)| match is_read((index, group)) {
+                    true => select(row_group.num_rows()),
+                    false => RowGroupAccess::Skip,
+                });
             file.with_extension(ParquetAccessPlan::new(row_groups.collect()))
         })
         .collect()

@@ -5,6 +5,8 @@
 mod bad_input;
 mod compare;
 mod demo;
+mod explain;
+mod fixes;
 mod process;
 mod profile;
 mod run;

@@ -29,7 +29,7 @@ pub enum PreAggregateDeclined {
     /// The joins above neither shuffle the rows nor multiply them.
     JoinIsCheap,
     TooFewRepeats,
-    NoHotGroup,
+    NoHotKey,
     NoSample,
 }
 
@@ -43,7 +43,7 @@ impl fmt::Display for PreAggregateDeclined {
             Self::NotGroupable => f.write_str("the join's inputs have no columns that are safe to group by"),
             Self::JoinIsCheap => f.write_str("the join neither shuffles nor multiplies its rows"),
             Self::TooFewRepeats => f.write_str("too few rows share a group"),
-            Self::NoHotGroup => f.write_str("no group is hot"),
+            Self::NoHotKey => f.write_str("no key of the join is hot"),
             Self::NoSample => f.write_str("the input cannot be sampled"),
         }
     }
@@ -95,10 +95,10 @@ impl Grouping {
         self.input_rows as f64 * self.sampled_groups as f64 / self.sampled_rows.max(1) as f64
     }
 
-    /// The likeliest count of groups, by Chao's estimate of those that the sample missed.
+    /// The likeliest count of groups: halfway, by ratio, between Chao's lower estimate and the upper one.
     pub fn likely_groups(&self) -> f64 {
         let missed = (self.seen_once as f64).powi(2) / (2.0 * (self.seen_twice + 1) as f64);
-        self.groups().min(self.sampled_groups as f64 + missed)
+        (self.groups().min(self.sampled_groups as f64 + missed) * self.groups()).sqrt()
     }
 
     pub fn has_hot_group(&self, target: &Target) -> bool {
@@ -109,14 +109,13 @@ impl Grouping {
         })
     }
 
-    /// Below a join that multiplies rows, any real shrinking pays. Below a shuffle it takes a hot group too.
+    /// Below a join that multiplies rows, any real shrinking pays. Below a shuffle it must beat the other fixes.
     pub fn pre_aggregation_pays(&self, cost: JoinCost, target: &Target) -> Result<(), PreAggregateDeclined> {
         let shrinks = |groups: f64, factor| self.sampled_rows > 0 && groups * factor <= self.input_rows as f64;
         let has_hot_group = self.has_hot_group(target);
         match cost {
             JoinCost::Lookup => Err(PreAggregateDeclined::JoinIsCheap),
             JoinCost::Multiply if has_hot_group || shrinks(self.groups(), WORTHWHILE_SHRINKAGE) => Ok(()),
-            JoinCost::Shuffle if !has_hot_group => Err(PreAggregateDeclined::NoHotGroup),
             JoinCost::Shuffle if shrinks(self.likely_groups(), SHRINKAGE_TO_BEAT_OTHER_FIXES) => Ok(()),
             JoinCost::Shuffle | JoinCost::Multiply => Err(PreAggregateDeclined::TooFewRepeats),
         }

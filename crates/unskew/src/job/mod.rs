@@ -150,7 +150,7 @@ impl Job {
         let account = meters.as_ref().map_or_else(|| local::account(plan), |meters| meters.account(&options.timezone));
         let load = options.partitions.map(|partitions| {
             let busiest = account.stages.iter().map(Stage::most_shuffle_rows).max().unwrap_or(0);
-            let read = account.stages.iter().map(|stage| stage.tasks.iter().map(|task| task.input_rows).sum());
+            let read = meters.iter().flat_map(MeteredStages::rows_of_each_scan);
             load(busiest, table_rows.iter().flatten().copied().chain(read).max().unwrap_or(0), partitions)
         });
         // Under `off` only a join without keys is broadcast, because it cannot run any other way.

@@ -75,8 +75,12 @@ impl MeteredStages {
     }
 
     pub(super) fn rows_read(&self) -> u64 {
+        self.rows_of_each_scan().sum()
+    }
+
+    pub(super) fn rows_of_each_scan(&self) -> impl Iterator<Item = u64> {
         let inlets = self.stages.iter().flat_map(|stage| &stage.parts.inlets);
-        inlets.filter(|inlet| inlet.shuffle.is_none()).map(|inlet| inlet.meter.rows()).sum()
+        inlets.filter(|inlet| inlet.shuffle.is_none()).map(|inlet| inlet.meter.rows())
     }
 
     pub(super) fn account(&self, timezone: &str) -> Account {

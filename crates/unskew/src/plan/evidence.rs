@@ -23,7 +23,7 @@ use unskew_core::decide::Grouping;
 use super::key_counts::KeyCounts;
 use super::lineage::{below, input, is_over, output_sides, row_wise_input, scans, substitute};
 use crate::footers::{file_scan, files, is_dictionary_encoded, read_footers};
-use crate::sample::{LONG_RUN, SHORT_RUN, Sample, sample_scan, unnamed_batch};
+use crate::sample::{LONG_RUN, SHORT_RUN, Sample, glance_at, sample_scan, unnamed_batch};
 use crate::size::{estimated_rows, statistics};
 
 /// Enough to see a key with a thousandth of the rows a hundred times.
@@ -31,6 +31,10 @@ const SAMPLE_ROWS: f64 = 100_000.0;
 /// Enough to weigh a warm key, which has a twentieth of a task's share.
 const SAMPLE_ROWS_PER_TASK: f64 = 500.0;
 const MOST_SAMPLE_ROWS: f64 = 1_000_000.0;
+/// A glance has this part of a sample's rows.
+const GLANCE_SHARE: f64 = 0.2;
+/// In a glance, a key with about a tenth of a task's share.
+const SIGHTINGS_FOR_A_CLOSER_LOOK: u32 = 10;
 /// A table up to this size is read whole: a few duplicates of one key can multiply a join, and a sample misses them.
 const WHOLE_READ_ROWS: f64 = 300_000.0;
 /// A guess at one field of a text file that has no statistics.
@@ -110,11 +114,18 @@ struct Table {
     rows: f64,
 }
 
+#[derive(PartialEq)]
+struct Wanted {
+    columns: BTreeSet<usize>,
+    /// The columns are the key itself, so if none of their values repeats much, a glance will do.
+    are_the_key: bool,
+}
+
 pub(super) struct Evidence<'a> {
     pub(super) state: &'a dyn Session,
     partitions: Option<usize>,
     tables: Vec<(TableScan, Option<Arc<Table>>)>,
-    samples: Vec<(Arc<Table>, BTreeSet<usize>, Option<Sample>)>,
+    samples: Vec<(Arc<Table>, Wanted, Option<Sample>)>,
 }
 
 impl<'a> Evidence<'a> {
@@ -187,7 +198,9 @@ impl<'a> Evidence<'a> {
         let runnable = origin.predicates.iter().filter(|predicate| compile(predicate).is_ok()).cloned();
         let predicate = conjunction(runnable).as_ref().map(compile).transpose().ok()?;
 
-        let sample = self.sample_columns(origin.scan, columns).await?;
+        let are_the_key = !origin.is_filtered() && origin.exprs.iter().all(|expr| matches!(expr, Expr::Column(_)));
+        let wanted = Wanted { columns, are_the_key: are_the_key && self.partitions.is_some() };
+        let sample = self.sample_columns(origin.scan, wanted).await?;
         let evaluate = |batch: &RecordBatch| -> Result<RecordBatch> {
             let batch = match &predicate {
                 Some(predicate) => {
@@ -218,25 +231,38 @@ impl<'a> Evidence<'a> {
         })
     }
 
-    async fn sample_columns(&mut self, scan: &TableScan, columns: BTreeSet<usize>) -> Option<Sample> {
+    async fn sample_columns(&mut self, scan: &TableScan, wanted: Wanted) -> Option<Sample> {
         let table = self.table(scan).await?;
-        let taken = self.samples.iter().find(|(known, taken, _)| Arc::ptr_eq(known, &table) && *taken == columns);
+        let taken = self.samples.iter().find(|(known, taken, _)| Arc::ptr_eq(known, &table) && *taken == wanted);
         if let Some((.., sample)) = taken {
             return sample.clone();
         }
         let in_table = |column: &usize| scan.projection.as_ref().map_or(*column, |projection| projection[*column]);
-        let projection = columns.iter().map(in_table).collect();
+        let projection = wanted.columns.iter().map(in_table).collect();
         let (rows, longest_run) = match self.partitions {
             Some(tasks) => ((tasks as f64 * SAMPLE_ROWS_PER_TASK).clamp(SAMPLE_ROWS, MOST_SAMPLE_ROWS), SHORT_RUN),
             None => (SAMPLE_ROWS, LONG_RUN),
         };
         let fraction = if table.rows <= WHOLE_READ_ROWS { 1.0 } else { rows / table.rows };
         let sample = match self.plan_scan(&table.provider, scan, Some(&projection)).await {
-            Some(plan) => sample_scan(plan, fraction, longest_run, self.state).await.ok(),
+            Some(plan) => {
+                let may_glance = wanted.are_the_key && fraction < 1.0;
+                match if may_glance { self.even_glance(plan.as_ref(), rows * GLANCE_SHARE).await } else { None } {
+                    Some(glance) => Some(glance),
+                    None => sample_scan(plan, fraction, longest_run, self.state).await.ok(),
+                }
+            }
             None => None,
         };
-        self.samples.push((table, columns, sample.clone()));
+        self.samples.push((table, wanted, sample.clone()));
         sample
+    }
+
+    /// A glance at the rows of `scan`, unless it shows one that repeats.
+    async fn even_glance(&self, scan: &dyn ExecutionPlan, rows: f64) -> Option<Sample> {
+        let glance = glance_at(scan, rows, self.state).await.ok()??;
+        let counts = KeyCounts::of(&glance, NullEquality::NullEqualsNull)?;
+        (counts.largest() < SIGHTINGS_FOR_A_CLOSER_LOOK).then_some(glance)
     }
 
     async fn table(&mut self, scan: &TableScan) -> Option<Arc<Table>> {

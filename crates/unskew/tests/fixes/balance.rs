@@ -1,5 +1,10 @@
 //! Which fix a skewed join gets, what it does to the load, and the advice that it must not follow.
 
+use std::fs::File;
+
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::basic::Compression;
+use datafusion::parquet::file::properties::WriterProperties;
 use unskew::Options;
 use unskew::Strategy::{Auto, Isolate, Off, Salt};
 use unskew_core::report::FixKind::{self, Grid, NullKeys, Placement};
@@ -85,6 +90,21 @@ async fn even_data_gets_no_fix() {
     add(&shops, "orders", "i AS id, i % 5000 AS sale", 20_000).await;
     let sql = "SELECT t.shop, count(*) FROM orders o JOIN sales t ON o.sale = t.id GROUP BY t.shop";
     assert_eq!(shops.check(sql, partitioned(Auto, SMALL)).await.report.fixes, []);
+}
+
+#[tokio::test]
+async fn a_key_that_is_hot_in_one_row_group_only_is_found() {
+    let shops = Shops::new().await;
+    let key = "CASE WHEN i BETWEEN 200000 AND 239999 AND i % 4 > 0 THEN 7 ELSE i * 7919 % 1000003 END";
+    let batches = generate(&format!("{key} AS sale"), 0, 320_000).await;
+    let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).set_dictionary_enabled(false);
+    let properties = properties.set_max_row_group_row_count(Some(40_000)).build();
+    let file = File::create(shops.0.path().join("refunds.parquet")).unwrap();
+    let mut writer = ArrowWriter::try_new(file, batches[0].schema(), Some(properties)).unwrap();
+    batches.iter().for_each(|batch| writer.write(batch).unwrap());
+    writer.close().unwrap();
+    let run = shops.run("SELECT t.shop FROM refunds r JOIN sales t ON r.sale = t.id", partitioned(Auto, SMALL)).await;
+    assert!(kinds(&run) == [FixKind::Isolate] && load(&run) < 1.1, "{:?} {}", kinds(&run), load(&run));
 }
 
 #[tokio::test]
@@ -192,6 +212,32 @@ async fn the_result_is_not_shuffled_by_key_again() {
     let run = Shops::new().await.run(JOIN, partitioned(Auto, 0)).await;
     let last = run.report.stages.last().unwrap();
     assert!(last.name.contains("join") && last.tasks.iter().all(|task| task.output_rows < 1600), "{last:?}");
+}
+
+#[tokio::test]
+async fn one_join_combines_fixes() {
+    let shops = Shops::new().await;
+    let shop = "CASE WHEN i % 10 < 3 THEN 's0' WHEN i % 10 < 6 THEN 's1' WHEN i % 10 < 7 THEN 's' || (i / 10) END";
+    add(&shops, "orders", &format!("i AS id, {shop} AS shop"), 20_000).await;
+    let sql = "SELECT t.id, o.channel FROM orders t LEFT JOIN offers o ON t.shop = o.shop AND t.id % 100 < o.channel";
+    let run = shops.check(sql, partitioned(Auto, 100)).await;
+    assert_eq!([NullKeys, FixKind::Salt, FixKind::Isolate].map(|kind| run.count(kind)), [1; 3], "{:?}", kinds(&run));
+}
+
+#[tokio::test]
+async fn each_join_of_a_chain_is_balanced() {
+    let shops = Shops::new().await;
+    let sql = format!("{JOIN} JOIN shops other ON other.shop = t.shop AND other.fee <= t.id");
+    let run = shops.check(&sql, partitioned(Auto, SMALL)).await;
+    assert!(kinds(&run) == [FixKind::Salt, FixKind::Isolate] && load(&run) < 1.3, "{:?} {}", kinds(&run), load(&run));
+}
+
+#[tokio::test]
+async fn a_hint_names_a_key_that_no_sample_shows() {
+    let sql = "SELECT /*+ SKEW('t', 'size', 1) */ t.id, s.city
+               FROM (SELECT id, count(*) AS size FROM sales GROUP BY id) t JOIN shops s ON t.size = s.fee + 0";
+    let run = Shops::new().await.check(sql, partitioned(Auto, 0)).await;
+    assert!(run.count(FixKind::Salt) == 1 && load(&run) < 3.0, "{:?} {} {:?}", kinds(&run), load(&run), run.notices);
 }
 
 #[tokio::test]

@@ -123,15 +123,15 @@ impl Planning<'_> {
         if most == JoinCost::Lookup {
             return Err(Declined::JoinIsCheap);
         }
-        if most == JoinCost::Shuffle && !self.has_hot_column(candidate, aggregate).await {
-            return Err(Declined::NoHotGroup);
+        if most == JoinCost::Shuffle && !self.has_hot_key(candidate, aggregate).await {
+            return Err(Declined::NoHotKey);
         }
         let grouping = self.evidence.grouping(&candidate.group_by, &candidate.plan).await;
         grouping.ok_or(Declined::NoSample)?.pre_aggregation_pays(most, &self.target)
     }
 
-    /// A group is no hotter than its join key, whose sample the join needs anyway. So even data costs no other.
-    async fn has_hot_column(&mut self, candidate: &Candidate, aggregate: &Aggregate) -> bool {
+    /// Asked before the groups are sampled, because the join needs a sample of its key anyway.
+    async fn has_hot_key(&mut self, candidate: &Candidate, aggregate: &Aggregate) -> bool {
         let nearest = joins_on(&aggregate.input, &candidate.path).pop().zip(candidate.path.last());
         let keys = nearest.map(|(join, side)| keys(join, *side)).unwrap_or_default();
         let grouping = self.evidence.grouping(&keys, &candidate.plan).await;
