@@ -11,7 +11,7 @@ use crate::failure::Failure;
 use crate::print::{note, print, print_json};
 use crate::process::LastingSession;
 use crate::report_file::ReportFile;
-use crate::run::{result_stream, watch_job};
+use crate::run::watch_job;
 
 /// For sorting an answer, where the user names no limit. More would only be quicker.
 const CHECK_MEMORY_BYTES: usize = 512 << 20;
@@ -31,7 +31,7 @@ impl Referee {
     /// The report's time leaves the check out.
     pub async fn run(&mut self, name: &str, job: Job) -> Result<Report, Failure> {
         let context = self.session.state().task_ctx();
-        let answer = Answer::store(result_stream(&job)?, &context).await?;
+        let answer = Answer::store(job.stream()?, &context).await?;
         let report = job.report();
         drop(job);
         let answer = answer.sorted(&context).await?;

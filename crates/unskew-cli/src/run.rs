@@ -4,11 +4,8 @@ use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use datafusion::execution::SendableRecordBatchStream;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::TryStreamExt;
 use unskew::{Job, Output, Query, Session, TableName, WriteMode};
-use unskew_io::name_damaged_file;
 use unskew_report::{quantity, seconds};
 
 use crate::args::RunArgs;
@@ -48,7 +45,7 @@ async fn run_once(args: &RunArgs, query: &Query, report_file: Option<ReportFile>
         let time = seconds(started.elapsed().as_secs_f64());
         note(&format!("Wrote {} to {} in {time}", quantity(rows, "row"), path.display()));
     } else {
-        let mut batches = result_stream(&job)?;
+        let mut batches = job.stream()?;
         print_result(&mut batches, args.format, &args.query.timezone, &mut progress).await?;
         // A reader may leave early, but the report is of the whole query.
         while report_file.is_some() && batches.try_next().await?.is_some() {}
@@ -64,16 +61,6 @@ pub async fn watch_job(session: &Session, query: &Query) -> Result<(Job, Progres
     drop(planning);
     let watched = job.clone();
     Ok((job, Progress::since(started, move || watched.progress())))
-}
-
-/// The job's rows. A decoding error names its file, as it does with `-o`.
-pub fn result_stream(job: &Job) -> Result<SendableRecordBatchStream, Failure> {
-    let plan = job.plan();
-    let batches = job.stream()?.or_else(move |error| {
-        let plan = plan.clone();
-        async move { Err(name_damaged_file(plan.as_ref(), error).await) }
-    });
-    Ok(Box::pin(RecordBatchStreamAdapter::new(job.plan().schema(), batches)))
 }
 
 /// The files and folders that the run reads or writes.

@@ -16,6 +16,6 @@ mod text;
 mod types;
 
 pub use catalog::Catalog;
-pub use output::{Output, WriteMode};
+pub use output::{Output, WriteMode, push_csv_field};
 pub use parquet_files::name_damaged_file;
 pub use table::open_table;

@@ -85,11 +85,8 @@ fn push_csv_line<'a>(text: &mut String, cells: impl Iterator<Item = Option<&'a s
         if column > 0 {
             text.push(',');
         }
-        match cell {
-            Some(cell) if cell.is_empty() || cell.contains([',', '"', '\n', '\r']) => {
-                text.extend(["\"", &cell.replace('"', "\"\""), "\""]);
-            }
-            cell => text.extend(cell),
+        if let Some(cell) = cell {
+            unskew_io::push_csv_field(text, cell, false);
         }
     }
     text.push('\n');

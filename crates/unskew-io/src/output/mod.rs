@@ -22,6 +22,7 @@ use futures::FutureExt;
 use self::batches::Rows;
 use self::staging::Staging;
 use self::target::{Kind, Target};
+pub use self::text_writer::push_csv_field;
 use crate::error::InFile;
 use crate::parquet_files::{find_damage, name_damaged_file};
 use crate::types::{repeated_name, session_zone, spark_type, sql_name};

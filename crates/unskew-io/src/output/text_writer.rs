@@ -58,7 +58,7 @@ fn header(schema: &Schema, separator: u8) -> String {
     let mut line = String::new();
     for field in schema.fields() {
         // Unquoted, a name such as `1` would make the header look like data.
-        push_field(&mut line, field.name(), looks_like_value(field.name()));
+        push_csv_field(&mut line, field.name(), looks_like_value(field.name()));
         line.push(separator.into());
     }
     line.pop();
@@ -66,7 +66,7 @@ fn header(schema: &Schema, separator: u8) -> String {
 }
 
 /// Quotes the empty string, which would be NULL, and any text that holds something a reader might split on or trim.
-fn push_field(line: &mut String, text: &str, always_quote: bool) {
+pub fn push_csv_field(line: &mut String, text: &str, always_quote: bool) {
     let is_special = |byte| matches!(byte, b',' | b';' | b'\t' | b'|' | b'"' | b'\n' | b'\r');
     if always_quote || text.is_empty() || text.trim_ascii().len() != text.len() || text.bytes().any(is_special) {
         line.extend(["\"", &text.replace('"', "\"\""), "\""]);
@@ -88,7 +88,7 @@ fn encode_csv(batches: &[RecordBatch], separator: u8) -> Result<String, ArrowErr
                 let field = text.len();
                 match array.as_string_view_opt() {
                     _ if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) => {}
-                    Some(strings) => push_field(&mut text, strings.value(row), false),
+                    Some(strings) => push_csv_field(&mut text, strings.value(row), false),
                     None => {
                         formatter.value(row).write(&mut text)?;
                         if text[field..].ends_with("inf") {

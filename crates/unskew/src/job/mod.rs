@@ -13,11 +13,14 @@ use std::time::Instant;
 
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use futures::TryStreamExt;
 use unskew_core::decide::{JoinFix, Remedy};
 use unskew_core::explain::Explanation;
 use unskew_core::report::{Finding, FindingKind, Fix, REPORT_VERSION, SampledKey, Stage};
 use unskew_core::{Report, Strategy, load};
+use unskew_io::name_damaged_file;
 
 use self::stages::MeteredStages;
 use crate::Options;
@@ -110,7 +113,13 @@ impl Job {
 
     /// Runs the query.
     pub fn stream(&self) -> Result<SendableRecordBatchStream> {
-        execute_stream(self.plan(), self.context())
+        let plan = self.plan();
+        // The stock reader's decoding errors do not say which file they come from.
+        let batches = execute_stream(self.plan(), self.context())?.or_else(move |error| {
+            let plan = Arc::clone(&plan);
+            async move { Err(name_damaged_file(plan.as_ref(), error).await) }
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.plan().schema(), batches)))
     }
 
     /// What the user should be told about the plan, such as a forced strategy that could not be followed.
