@@ -1,5 +1,7 @@
 //! The examples in the manual page of the fixes.
 
+use serde_json::Value;
+
 use crate::sandbox::Sandbox;
 
 const MANUAL: &str = include_str!("../../../../docs/fixes.md");
@@ -26,4 +28,17 @@ fn each_example_gets_its_fix_and_keeps_its_answer() {
         shown.push(fix.to_owned());
     }
     assert_eq!(shown, ["broadcast", "pre-aggregate", "null-keys", "placement", "isolate", "salt", "grid"]);
+}
+
+#[test]
+fn the_recommended_partitions_bring_a_task_down_to_the_target() {
+    let sandbox = Sandbox::new();
+    sandbox.stdout(&["run", "-o", "ids.parquet", "-c", "SELECT id FROM range(10000)"]);
+    let recommended = |target_rows| {
+        let sql = "SELECT a.id FROM ids a FULL JOIN ids b ON a.id = b.id";
+        let flags = ["--table", "ids=ids.parquet", "--partitions", "8", "--target-rows", target_rows];
+        let text = sandbox.stdout(&[&["explain", "-c", sql, "--format", "json"], &flags[..]].concat());
+        serde_json::from_str::<Value>(&text).unwrap()["joins"][0]["recommended_partitions"].as_u64()
+    };
+    assert_eq!((recommended("500"), recommended("1000000")), (Some(40), Some(8)));
 }
