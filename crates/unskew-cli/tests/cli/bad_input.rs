@@ -125,6 +125,17 @@ fn a_report_never_replaces_an_input_or_the_result() {
 }
 
 #[test]
+fn a_join_without_an_equality_loses_no_rows_when_memory_runs_out() {
+    let sandbox = Sandbox::new();
+    for part in 0..4 {
+        let rows = format!("SELECT id, repeat(CAST(id AS STRING), 400) AS s FROM range({part}00, {part}99)");
+        sandbox.stdout(&["run", "-c", &rows, "-o", &format!("wide/{part}.parquet")]);
+    }
+    let sql = "SELECT count(*) FROM 'wide' l JOIN 'wide' r ON l.id > r.id + 390 AND l.s <> r.s";
+    sandbox.refuses(&["run", "-c", sql, "--memory-limit", "200KB"], 1, "--memory-limit");
+}
+
+#[test]
 fn too_little_memory_names_the_limit() {
     let sql =
         "SELECT a.id, b.shop, count(DISTINCT a.amount) AS n FROM orders a, shops b GROUP BY 1, 2 ORDER BY 3, 1, 2";

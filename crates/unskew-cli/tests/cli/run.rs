@@ -146,3 +146,9 @@ fn help_opens_with_examples() {
     }
     assert_eq!(sandbox.stdout(&["--version"]), format!("unskew {}\n", env!("CARGO_PKG_VERSION")));
 }
+
+#[test]
+fn a_shuffle_may_have_no_columns() {
+    let sql = "SELECT max(n) AS n FROM (SELECT count(*) OVER (PARTITION BY 1) AS n FROM range(30))";
+    assert_eq!(Sandbox::new().query(sql, &[CSV, &["--partitions", "4"]].concat()), "n\n30\n");
+}

@@ -4,7 +4,7 @@ use datafusion::common::resources_err;
 use datafusion::error::Result;
 
 use super::{KeyLayout, Keys, Memo, Slots};
-use crate::kernels::{NONE, pack_bits, set_rows};
+use crate::kernels::{NONE, PREFETCH_DISTANCE, pack_bits, set_rows};
 use crate::vector::{CHUNK_ROWS, Vector};
 
 pub struct Groups {
@@ -67,7 +67,10 @@ impl Table {
         self.make_room(known + unknown.len())?;
         let inserter = self.slots.inserter();
         let mut firsts: Vec<u32> = Vec::with_capacity(unknown.len());
-        for row in unknown {
+        for (place, &row) in unknown.iter().enumerate() {
+            if let Some(&ahead) = unknown.get(place + PREFETCH_DISTANCE) {
+                inserter.prefetch(hashes[ahead as usize]);
+            }
             // The key is none of the known ones, but may have come earlier in this chunk.
             let earlier = |held: u32| (held as usize).checked_sub(known).map(|new| firsts[new] as usize);
             let is_key = |held| earlier(held).is_some_and(|first| keys.same(first, keys, row as usize));

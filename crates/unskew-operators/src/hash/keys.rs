@@ -22,6 +22,8 @@ macro_rules! with_width {
             4 => $function::<4>($($argument),*),
             5 => $function::<5>($($argument),*),
             6 => $function::<6>($($argument),*),
+            7 => $function::<7>($($argument),*),
+            8 => $function::<8>($($argument),*),
             _ => $function::<0>($($argument),*),
         }
     };
@@ -105,7 +107,11 @@ impl Keys {
 
     pub fn hashes(&self, rows: Range<usize>) -> Vec<u64> {
         fn hash_words<const WIDTH: usize>(keys: &Keys, rows: Range<usize>) -> Vec<u64> {
-            let hash = |words: &[u64]| words.iter().fold(0x243f_6a88_85a3_08d3, |hash, &word| mix(hash ^ word));
+            let hash = |words: &[u64]| {
+                let (pairs, odd) = words.as_chunks::<2>();
+                mix(pairs.iter().fold(SEED, |hash, [a, b]| fold_multiply(hash ^ a, b ^ MULTIPLIER))
+                    ^ odd.first().unwrap_or(&0))
+            };
             match if WIDTH == 0 { keys.width } else { WIDTH } {
                 0 => vec![0; rows.len()],
                 width => collect(keys.words[rows.start * width..rows.end * width].chunks_exact(width).map(hash)),
@@ -180,8 +186,16 @@ impl Keys {
     }
 }
 
+const SEED: u64 = 0x243f_6a88_85a3_08d3;
+const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+
+#[inline(always)]
+fn fold_multiply(a: u64, b: u64) -> u64 {
+    let product = u128::from(a) * u128::from(b);
+    (product >> 64) as u64 ^ product as u64
+}
+
 #[inline(always)]
 fn mix(value: u64) -> u64 {
-    let product = u128::from(value) * 0x9e37_79b9_7f4a_7c15;
-    (product >> 64) as u64 ^ product as u64
+    fold_multiply(value, MULTIPLIER)
 }

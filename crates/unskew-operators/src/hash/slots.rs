@@ -180,6 +180,11 @@ pub struct Inserter<'a> {
 }
 
 impl Inserter<'_> {
+    #[inline]
+    pub fn prefetch(&self, hash: u64) {
+        prefetch(self.buckets, self.shape.bucket(hash));
+    }
+
     /// Inserts `row` unless a row with the same key is there, and returns the one that stays. The index must have
     /// capacity for it.
     #[inline]
@@ -213,7 +218,7 @@ impl Inserter<'_> {
     pub fn insert_all(&self, hashes: &[u64], first_row: usize, same: impl Fn(usize, usize) -> bool) -> Vec<u32> {
         let insert = |(place, &hash): (usize, &u64)| {
             if let Some(&ahead) = hashes.get(place + PREFETCH_DISTANCE) {
-                prefetch(self.buckets, self.shape.bucket(ahead));
+                self.prefetch(ahead);
             }
             let row = first_row + place;
             self.insert(hash, row as u32, |held| same(held as usize, row))

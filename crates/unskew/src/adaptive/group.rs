@@ -44,7 +44,8 @@ impl Group {
         if let Some(exchange) = top.downcast_ref::<RepartitionExec>() {
             let Partitioning::Hash(keys, _) = exchange.partitioning() else { return None };
             let shuffle = Shuffle { exchange: Arc::clone(top), keys: keys.clone(), may_split: true };
-            let can_store = !top.boundedness().is_unbounded();
+            // Rows without columns, shuffled by a constant, have no size to split by.
+            let can_store = !top.boundedness().is_unbounded() && !top.schema().fields().is_empty();
             return can_store.then(|| Self { shuffles: vec![shuffle], is_repeatable: true });
         }
         let tasks = top.output_partitioning().partition_count();

@@ -14,6 +14,7 @@ fn join_stage(run: &Run) -> &Stage {
     run.report.stages.iter().rfind(|stage| stage.name.contains("join")).unwrap()
 }
 
+/// These are shuffled hash joins: splitting needs no sort-merge join, whatever tutorials say.
 #[tokio::test]
 async fn the_side_that_a_join_keeps_is_split() {
     let shops = Shops::new().await;
