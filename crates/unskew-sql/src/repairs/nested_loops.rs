@@ -86,7 +86,7 @@ impl ExecutionPlan for ReadOnceExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         if self.was_read.swap(true, Ordering::Relaxed) {
-            return resources_err!("the smaller side of a join without an equality does not fit in memory");
+            return resources_err!("the smaller side of a join without an equality does not fit the memory pool");
         }
         self.input.execute(partition, context)
     }
