@@ -40,11 +40,6 @@ impl Session {
         &self.state
     }
 
-    /// Opens the query's tables and plans it, with Spark's semantics applied and nothing optimised.
-    pub async fn logical_plan(&self, query: &Query) -> Result<LogicalPlan> {
-        Ok(self.bind(query).await?.0)
-    }
-
     /// Chooses the query's fixes, and makes it ready to run once.
     pub async fn prepare(&self, query: &Query) -> Result<Job> {
         self.plan(query, self.planner()?, false).await
